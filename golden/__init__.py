@@ -1,0 +1,1 @@
+"""Snapshots computed in mpmath, and the code that reads and writes them."""

@@ -1,0 +1,1 @@
+"""A golden-reference conformance suite for LLM kernels."""

@@ -1,0 +1,1 @@
+"""From failures to their causes, each confirmed by further calls to the kernel."""

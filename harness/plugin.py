@@ -1,0 +1,1 @@
+"""Loaded into every pytest run."""

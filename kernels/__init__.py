@@ -1,0 +1,1 @@
+"""The shipped kernels, one package a backend, and adapters for other libraries."""

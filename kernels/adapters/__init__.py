@@ -1,0 +1,1 @@
+"""Other libraries' kernels, behind goldref's signatures."""

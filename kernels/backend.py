@@ -1,0 +1,93 @@
+"""What a backend tells the harness. Declarations are plain data, so that no kernel imports the judge."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, field
+from typing import Any
+
+DTYPES = ("float32", "float16", "bfloat16")
+
+
+class BackendUnavailableError(RuntimeError):
+    """The backend cannot run here. The message says what is missing, and how to install or emulate it."""
+
+
+class SelfTestError(BackendUnavailableError):
+    """The device or emulator got a primitive wrong, so no kernel can be blamed."""
+
+
+@dataclass(frozen=True)
+class Kernel:
+    """One implementation of an op, and what it declares about itself.
+
+    Attributes:
+        name: Unique within its backend and op, such as "triton" or "triton-tf32".
+        op: The op whose signature `function` has.
+        function: Takes and returns arrays of `framework`.
+        framework: "numpy", "torch", "jax" or "mlx".
+        device: Where the framework is to put the inputs; None for its default.
+        dtypes: The input dtypes it supports.
+        precision: Names of presets, such as "tf32", for whatever differs from the default precision.
+        conventions: Where it differs from the op's canonical meaning, such as {"causal": "top-left"}.
+        form: The one algorithm to be held to, such as "recurrent"; None for the envelope of them all.
+        deterministic: Whether repeated calls promise the same bits.
+        library: The distribution whose version its known failures refer to.
+    """
+
+    name: str
+    op: str
+    function: Callable[..., Any]
+    framework: str = "numpy"
+    device: str | None = None
+    dtypes: tuple[str, ...] = DTYPES
+    precision: tuple[str, ...] = ()
+    conventions: Mapping[str, str] = field(default_factory=dict)
+    form: str | None = None
+    deterministic: bool = False
+    library: str = "goldref"
+
+
+@dataclass(frozen=True)
+class Device:
+    """What the kernels run on, as the header and the reports print it.
+
+    Attributes:
+        libraries: Versions, by distribution name.
+        settings: Flags and environment variables that change numerics.
+        max_work: For an emulator, the multiply-adds of the largest case that it can afford, by op.
+    """
+
+    name: str
+    driver: str
+    emulated: bool
+    libraries: Mapping[str, str] = field(default_factory=dict)
+    settings: Mapping[str, str] = field(default_factory=dict)
+    max_work: Mapping[str, float] = field(default_factory=dict)
+
+
+class Backend(ABC):
+    """A device and its kernels. The module that defines one imports no framework until `open` is called."""
+
+    name: str
+    #: Modules that the extra of the same name installs; the harness looks for them before `open`.
+    requires: tuple[str, ...] = ()
+
+    def max_workers(self, *, emulate: bool) -> int | None:
+        """How many processes may share the hardware, or None for no limit. Must not claim the device."""
+        return None
+
+    @abstractmethod
+    def open(self, *, emulate: bool, worker: int = 0) -> Device:
+        """Claim a device for this process, the `worker`-th of its run, or raise BackendUnavailableError."""
+
+    @abstractmethod
+    def self_test(self) -> None:
+        """Check the primitives that the kernels rely on, or raise SelfTestError."""
+
+    @abstractmethod
+    def kernels(self) -> Sequence[Kernel]:
+        """The kernels to judge. Call `open` first."""
+
+    def baselines(self) -> Mapping[str, Callable[..., Any]]:
+        """By op, the framework's own way to compute it, for `goldref bench` to time beside the kernels."""
+        return {}

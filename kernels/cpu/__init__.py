@@ -1,0 +1,1 @@
+"""Tiled NumPy kernels that need no framework."""

@@ -1,0 +1,1 @@
+"""Metal kernels, launched through MLX."""

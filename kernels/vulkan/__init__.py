@@ -1,0 +1,1 @@
+"""WGSL kernels, launched through wgpu."""
