@@ -1,0 +1,118 @@
+"""The sizes of each op's arguments, checked once for every backend. Arrays of any framework will do."""
+
+from itertools import pairwise
+from typing import Any, NamedTuple
+
+import numpy as np
+
+
+class MatmulShape(NamedTuple):
+    batch: tuple[int, ...]
+    m: int
+    n: int
+    k: int
+
+
+class SdpaShape(NamedTuple):
+    batch: int
+    query_heads: int
+    key_heads: int
+    queries: int
+    keys: int
+    head_dim: int
+    value_dim: int
+
+
+class DeltaRuleShape(NamedTuple):
+    batch: int
+    tokens: int
+    key_heads: int
+    value_heads: int
+    key_dim: int
+    value_dim: int
+    #: Where each sequence starts, and the last one ends, among the batch * tokens tokens.
+    offsets: tuple[int, ...]
+
+    @property
+    def state(self) -> tuple[int, int, int, int]:
+        return (len(self.offsets) - 1, self.value_heads, self.key_dim, self.value_dim)
+
+
+class MoeShape(NamedTuple):
+    tokens: int
+    experts: int
+    hidden: int
+    intermediate: int
+
+
+class PolarShape(NamedTuple):
+    batch: tuple[int, ...]
+    rows: int
+    columns: int
+
+
+def _sizes(**arrays: tuple[Any, str]) -> dict[str, int]:
+    """The size of each dimension letter, from (array, "B T H") pairs that must agree."""
+    sizes: dict[str, int] = {}
+    for name, (array, letters) in arrays.items():
+        shape, dims = tuple(array.shape), letters.split()
+        known = ", ".join(f"{dim} = {sizes[dim]}" for dim in dims if dim in sizes)
+        if len(shape) != len(dims) or any(sizes.setdefault(d, n) != n for d, n in zip(dims, shape, strict=True)):
+            raise ValueError(f"{name} has shape {shape}; expected [{', '.join(dims)}]" + (known and f" with {known}"))
+    return sizes
+
+
+def _require_multiple(sizes: dict[str, int], many: str, few: str) -> None:
+    if sizes[many] % sizes[few]:
+        raise ValueError(f"{many} = {sizes[many]} heads are not a multiple of {few} = {sizes[few]}")
+
+
+def matmul_shape(a: Any, b: Any) -> MatmulShape:
+    left, right = tuple(a.shape), tuple(b.shape)
+    if min(len(left), len(right)) < 2 or left[-1] != right[-2]:
+        raise ValueError(f"a has shape {left} and b {right}; expected [..., M, K] and [..., K, N]")
+    return MatmulShape(np.broadcast_shapes(left[:-2], right[:-2]), left[-2], right[-1], left[-1])
+
+
+def sdpa_shape(q: Any, k: Any, v: Any) -> SdpaShape:
+    sizes = _sizes(q=(q, "B Hq Lq D"), k=(k, "B Hkv Lk D"), v=(v, "B Hkv Lk Dv"))
+    _require_multiple(sizes, "Hq", "Hkv")
+    return SdpaShape(*(sizes[dim] for dim in ("B", "Hq", "Hkv", "Lq", "Lk", "D", "Dv")))
+
+
+def delta_rule_shape(
+    q: Any, k: Any, v: Any, g: Any, beta: Any, initial_state: Any = None, cu_seqlens: Any = None
+) -> DeltaRuleShape:
+    sizes = _sizes(q=(q, "B T Hk K"), k=(k, "B T Hk K"), v=(v, "B T Hv V"), g=(g, "B T Hv"), beta=(beta, "B T Hv"))
+    _require_multiple(sizes, "Hv", "Hk")
+    batch, tokens = sizes["B"], sizes["T"]
+    if cu_seqlens is None:
+        offsets = tuple(sequence * tokens for sequence in range(batch + 1))
+    else:
+        offsets = tuple(cu_seqlens.tolist())
+        if batch != 1 or offsets[:1] != (0,) or offsets[-1] != tokens or any(a > b for a, b in pairwise(offsets)):
+            raise ValueError(f"cu_seqlens {offsets} must rise from 0 to T = {tokens}, with B = 1 (B is {batch})")
+    shape = DeltaRuleShape(batch, tokens, sizes["Hk"], sizes["Hv"], sizes["K"], sizes["V"], offsets)
+    if initial_state is not None and tuple(initial_state.shape) != shape.state:
+        raise ValueError(f"initial_state has shape {tuple(initial_state.shape)}; expected {shape.state}")
+    return shape
+
+
+def moe_shape(x: Any, router_logits: Any, w_gate: Any, w_up: Any, w_down: Any, top_k: int) -> MoeShape:
+    sizes = _sizes(
+        x=(x, "T H"),
+        router_logits=(router_logits, "T E"),
+        w_gate=(w_gate, "E I H"),
+        w_up=(w_up, "E I H"),
+        w_down=(w_down, "E H I"),
+    )
+    if not 1 <= top_k <= sizes["E"]:
+        raise ValueError(f"top_k = {top_k} must be between 1 and the {sizes['E']} experts")
+    return MoeShape(sizes["T"], sizes["E"], sizes["H"], sizes["I"])
+
+
+def polar_shape(x: Any) -> PolarShape:
+    shape = tuple(x.shape)
+    if len(shape) < 2:
+        raise ValueError(f"x has shape {shape}; expected [..., M, N]")
+    return PolarShape(shape[:-2], *shape[-2:])

@@ -1,0 +1,1 @@
+"""Tests of the shipped backends: their compilers, emulators and devices."""
