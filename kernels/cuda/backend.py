@@ -1,0 +1,131 @@
+"""The cuda backend: Triton kernels on torch tensors, on an NVIDIA GPU or through Triton's interpreter."""
+
+import ctypes
+import os
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import replace
+from importlib.util import find_spec
+from typing import Any
+
+from goldref.kernels.backend import Backend, BackendUnavailableError, Device, Kernel
+
+EMULATE_HINT = "or pass --emulate to run the same kernels through Triton's interpreter"
+#: Each is about a second of interpreting.
+MAX_EMULATED_WORK = {"matmul": 1e8, "sdpa": 3e7, "delta_rule": 1e7, "moe": 3e7, "polar_express": 1e8}
+#: Variables that change what Triton compiles, or what cuBLAS does in the baselines.
+ENVIRONMENT = ("TRITON_DEFAULT_FP_FUSION", "TRITON_F32_DEFAULT", "TRITON_PTXAS_PATH", "NVIDIA_TF32_OVERRIDE")
+
+
+def _claim_gpu(worker: int) -> int:
+    """Make the worker's share of the visible GPUs current, since Triton launches there, and return its index."""
+    import torch
+
+    if torch.version.cuda is None:
+        raise BackendUnavailableError(
+            f"torch {torch.__version__} was built without CUDA: install a CUDA build on a machine with an NVIDIA GPU, "
+            + EMULATE_HINT
+        )
+    if not torch.cuda.is_available():
+        raise BackendUnavailableError(
+            f"no NVIDIA GPU is visible: install its driver and check CUDA_VISIBLE_DEVICES, {EMULATE_HINT}"
+        )
+    index = worker % torch.cuda.device_count()
+    gpu = torch.cuda.get_device_properties(index)
+    if gpu.major < 8:
+        raise BackendUnavailableError(
+            f"{gpu.name} is sm_{gpu.major}{gpu.minor}, and bfloat16 and tf32 need sm_80: use a newer GPU, "
+            + EMULATE_HINT
+        )
+    torch.cuda.set_device(index)
+    return index
+
+
+def _driver_version() -> str:
+    """The newest CUDA that the driver supports. torch knows only the one that it was built with."""
+    version = ctypes.c_int()
+    ctypes.CDLL("libcuda.so.1").cuDriverGetVersion(ctypes.byref(version))
+    return f"NVIDIA, for CUDA {version.value // 1000}.{version.value % 1000 // 10}"
+
+
+class CudaBackend(Backend):
+    name = "cuda"
+    requires = ("torch", "triton")
+
+    def __init__(self) -> None:
+        self._device: str | None = None
+
+    def open(self, *, emulate: bool, worker: int = 0) -> Device:
+        if missing := [module for module in self.requires if find_spec(module) is None]:
+            raise BackendUnavailableError(
+                f"the cuda backend needs {' and '.join(missing)}: pip install 'goldref[cuda]'"
+            )
+        import torch
+        import triton
+
+        if triton.knobs.runtime.interpret:
+            raise BackendUnavailableError(
+                "TRITON_INTERPRET is set, and the stock interpreter gets bfloat16 wrong: unset it. "
+                "--emulate runs a repaired one"
+            )
+        libraries = {"torch": str(torch.__version__), "triton": triton.__version__}
+        if emulate:
+            self._device = "cpu"
+            return Device("CPU, with sm_90's tiles", "Triton's interpreter", True, libraries, {}, MAX_EMULATED_WORK)
+
+        index = _claim_gpu(worker)
+        self._device = f"cuda:{index}"
+        gpu = torch.cuda.get_device_properties(index)
+        settings = {"torch.backends.cuda.matmul.fp32_precision": torch.backends.cuda.matmul.fp32_precision}
+        settings |= {name: os.environ[name] for name in ENVIRONMENT if name in os.environ}
+        return Device(f"{gpu.name} (sm_{gpu.major}{gpu.minor})", _driver_version(), False, libraries, settings)
+
+    def _on_device(self, function: Callable[..., Any]) -> Callable[..., Any]:
+        if self._device is None:
+            raise RuntimeError("the cuda backend must be opened first")
+        if self._device != "cpu":
+            return function
+        from goldref.kernels.cuda.emulator import emulated
+
+        return emulated(function)
+
+    def self_test(self) -> None:
+        from goldref.kernels.cuda.self_test import check_primitives
+
+        self._on_device(check_primitives)(self._device)
+
+    def kernels(self) -> Sequence[Kernel]:
+        from goldref.kernels.cuda import attention, delta_rule, matmul, moe, polar_express
+
+        def kernel(name: str, op: str, function: Callable[..., Any], **declared: Any) -> Kernel:
+            return Kernel(name, op, self._on_device(function), "torch", self._device, deterministic=True, **declared)
+
+        def by_dtype(whole: Kernel) -> list[Kernel]:
+            """Float32 products run on the ordinary cores and half ones on tensor cores, whose sums truncate."""
+            half = replace(whole, name=f"{whole.name}-half", dtypes=("float16", "bfloat16"), precision=("tensor-core",))
+            return [replace(whole, dtypes=("float32",)), half]
+
+        return [
+            *by_dtype(kernel("triton", "matmul", matmul.matmul)),
+            kernel("triton-tf32", "matmul", matmul.matmul_tf32, dtypes=("float32",), precision=("tf32", "tensor-core")),
+            *by_dtype(kernel("triton", "sdpa", attention.sdpa)),
+            kernel("triton-recurrent", "delta_rule", delta_rule.recurrent_delta_rule, form="recurrent"),
+            *by_dtype(kernel("triton-chunked", "delta_rule", delta_rule.chunked_delta_rule)),
+            *by_dtype(kernel("triton", "moe", moe.moe)),
+            *by_dtype(kernel("triton", "polar_express", polar_express.polar_express)),
+        ]
+
+    def baselines(self) -> Mapping[str, Callable[..., Any]]:
+        import torch
+
+        from goldref.kernels.cuda import baselines
+
+        return {
+            "matmul": torch.matmul,
+            "sdpa": baselines.sdpa,
+            "delta_rule": baselines.delta_rule,
+            "moe": baselines.moe,
+            "polar_express": baselines.polar_express,
+        }
+
+
+BACKEND = CudaBackend()
