@@ -1,0 +1,38 @@
+from functools import partial
+
+import numpy as np
+
+from .. import products
+from ..plain.matmul import Matmul
+from .subject import FLOAT32, subjects_of
+
+
+def torch_matmul(a, b):
+    return a @ b
+
+
+def jax_matmul(a, b):
+    import jax.numpy as jnp
+
+    return jnp.matmul(a, b, precision="highest", preferred_element_type=jnp.float32).astype(a.dtype)
+
+
+subject = subjects_of("matmul")
+SUBJECTS = [
+    subject("blas", Matmul()),
+    subject("sequential", Matmul(products.sequential)),
+    subject("reversed", Matmul(products.backwards)),
+    subject("pairwise", Matmul(products.pairwise)),
+    subject("blocked", Matmul(products.blocked)),
+    subject("split-k", Matmul(products.split_k)),
+    subject("kahan", Matmul(products.kahan)),
+    subject("float64", Matmul(working=np.float64)),
+    subject("torch", torch_matmul, framework="torch"),
+    subject("jax", jax_matmul, framework="jax"),
+    subject("tf32", Matmul(products.tf32), dtypes=FLOAT32, precision=("tf32",)),
+    subject("bf16x1", Matmul(partial(products.multipass, count=1)), dtypes=FLOAT32, precision=("bf16x1",)),
+    subject("bf16x3", Matmul(partial(products.multipass, count=2)), dtypes=FLOAT32, precision=("bf16x3",)),
+    subject("bf16x6", Matmul(partial(products.multipass, count=3)), dtypes=FLOAT32, precision=("bf16x6",)),
+    subject("tensor-core-4", Matmul(partial(products.tensor_core, block=4)), precision=("tensor-core",)),
+    subject("tensor-core-16", Matmul(partial(products.tensor_core, block=16)), precision=("tensor-core",)),
+]
