@@ -1,0 +1,91 @@
+"""The budget: limits on a kernel's error, derived from the errors of honest kernels on the same input."""
+
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import NamedTuple
+
+import numpy as np
+
+from goldref.reference.formats import FLOAT32, Array, Format
+
+#: How many times the worst modelled error a kernel may make. This is the project's only tolerance.
+MARGIN = 4.0
+
+
+class Errors(NamedTuple):
+    """How one output differs from the exact one."""
+
+    #: The length of each row's error, a row being the last axis.
+    rows: Array
+    #: The error's component along the exact output, relative to it: -0.01 is 1% too small.
+    gain: float
+
+    @property
+    def total(self) -> float:
+        return _length(self.rows)
+
+
+class Target:
+    """The exact value of one output. Where that is not finite, it takes no part in the measures."""
+
+    def __init__(self, name: str, exact: Array, format: Format) -> None:
+        self.name, self.exact, self.format = name, exact, format
+        self.finite = np.isfinite(exact)
+        self.values = np.where(self.finite, exact, 0.0)
+        self.row_lengths = _row_lengths(self.values)
+        self.length = _length(self.row_lengths)
+
+    def difference(self, output: Array) -> Array:
+        return np.where(self.finite, output, 0.0) - self.values
+
+    def errors(self, output: Array) -> Errors:
+        difference = self.difference(output)
+        if not np.isfinite(difference).all():
+            return Errors(np.full(self.row_lengths.shape, np.inf), np.inf)
+        gain = float(np.vdot(difference, self.values)) / self.length**2 if self.length else 0.0
+        return Errors(_row_lengths(difference), gain)
+
+    def floor(self) -> Errors:
+        """The errors of rounding the exact output once, which no kernel avoids."""
+        spacing = self.format.spacing(self.values)
+        if self.format.flushes:
+            spacing = np.where(np.abs(self.values) < self.format.smallest_normal, self.format.smallest_normal, spacing)
+        # Rounding errors are spread evenly over one spacing. They cancel in the gain, but not where values cluster,
+        # and float32 library functions may lean one way by a unit in the last place.
+        leaning = 2.0**-self.format.bits / 16 + 2.0 ** (1 - FLOAT32.bits)
+        return Errors(_row_lengths(spacing) / math.sqrt(12), leaning)
+
+
+@dataclass(frozen=True)
+class Budget:
+    """The limits for one output: on the error's length, on each row's, and on the gain."""
+
+    total: float
+    rows: Array
+    gain: float
+
+    @classmethod
+    def enveloping(cls, target: Target, honest: Sequence[Errors]) -> "Budget":
+        """MARGIN times the worst of the `honest` errors."""
+        total = max(errors.total for errors in honest)
+        rows = np.max([errors.rows for errors in honest], axis=0)
+        gain = max(abs(errors.gain) for errors in honest)
+        if target.length and math.isfinite(total):
+            # A few draws can be lucky in one row, or in the gain; neither is held to less than its share of the whole.
+            live = target.row_lengths > 0
+            rows = np.maximum(rows, np.median(rows[live] / target.row_lengths[live]) * target.row_lengths)
+            gain = max(gain, total / target.length / math.sqrt(target.values.size))
+        return cls(MARGIN * total, MARGIN * rows, MARGIN * gain)
+
+    def accepts_zeros(self, target: Target) -> bool:
+        """Whether it is too wide to mean anything. Where the exact output is zero, zeros are simply right."""
+        return self.total >= target.length > 0 or math.isinf(self.total)
+
+
+def _row_lengths(x: Array) -> Array:
+    return np.sqrt(np.einsum("...i,...i->...", x, x))
+
+
+def _length(x: Array) -> float:
+    return math.sqrt(np.vdot(x, x))

@@ -1,0 +1,138 @@
+"""Moving arrays between NumPy and the framework that a kernel speaks."""
+
+from collections.abc import Sequence
+from functools import cache
+from importlib import import_module
+from typing import Any
+
+import numpy as np
+
+from goldref.errors import UsageError, require_choice
+from goldref.reference.formats import DTYPES, Array
+from goldref.registry import require_extra
+
+_BFLOAT16 = DTYPES["bfloat16"]
+_ALIGNMENT = 64
+
+
+class Framework:
+    """NumPy, and the interface of the others."""
+
+    #: Whether its arrays can be strided views, and whether the platform itself flushes float32 subnormals.
+    has_views = True
+    flushes_subnormals = False
+    array_type: type = np.ndarray
+
+    def __init__(self, device: str | None) -> None:
+        if device not in (None, "cpu"):
+            raise ValueError("NumPy arrays live on the cpu")
+
+    def put(self, x: Array) -> Any:
+        """A fresh, writable copy. Always equally aligned, since BLAS picks its order of summation by alignment."""
+        raw = np.empty(x.nbytes + _ALIGNMENT, np.uint8)
+        start = -raw.ctypes.data % _ALIGNMENT
+        copy = raw[start : start + x.nbytes].view(x.dtype).reshape(x.shape)
+        copy[...] = x
+        return copy
+
+    def get(self, x: Any) -> Array:
+        """A NumPy copy."""
+        return np.array(x)
+
+    def view(self, buffer: Any, shape: Sequence[int], strides: Sequence[int], offset: int) -> Any:
+        """A window on a flat buffer, with strides and offset counted in elements."""
+        size = buffer.itemsize
+        return np.ndarray(shape, buffer.dtype, buffer.view(np.uint8), offset * size, [step * size for step in strides])
+
+    def wait(self, outputs: Any) -> None:
+        """Return once the device has computed `outputs`."""
+
+    def dirty_allocator(self, sizes: Sequence[int]) -> None:
+        """Free blocks of these byte sizes full of NaN, for a kernel that reads uninitialised memory to find."""
+        blocks = [np.full(size, 0xFF, np.uint8) for size in sizes]
+        del blocks
+
+
+class Torch(Framework):
+    def __init__(self, device: str | None) -> None:
+        self._torch = import_module("torch")
+        self._device = self._torch.empty(0, device=device).device
+        self.array_type = self._torch.Tensor
+
+    def put(self, x: Array) -> Any:
+        if x.dtype == _BFLOAT16:
+            return self.put(x.view(np.int16)).view(self._torch.bfloat16)
+        return self._torch.from_numpy(np.array(x, order="C")).to(self._device, copy=True)
+
+    def get(self, x: Any) -> Array:
+        if x.dtype == self._torch.bfloat16:
+            return self.get(x.detach().view(self._torch.int16)).view(_BFLOAT16)
+        return np.array(x.numpy(force=True))
+
+    def view(self, buffer: Any, shape: Sequence[int], strides: Sequence[int], offset: int) -> Any:
+        return buffer.as_strided(shape, strides, offset)
+
+    def wait(self, outputs: Any) -> None:
+        if self._device.type != "cpu":
+            self._torch.get_device_module(self._device).synchronize()
+
+    def dirty_allocator(self, sizes: Sequence[int]) -> None:
+        blocks = [self._torch.full((size,), 0xFF, dtype=self._torch.uint8, device=self._device) for size in sizes]
+        del blocks
+
+
+class Jax(Framework):
+    has_views = False
+    flushes_subnormals = True  # XLA does, on CPUs and TPUs, and a kernel cannot ask it not to.
+
+    def __init__(self, device: str | None) -> None:
+        self._jax = import_module("jax")
+        platform, _, index = (device or "").partition(":")
+        self._device = self._jax.devices(platform)[int(index or 0)] if device else None
+        self.array_type = self._jax.Array
+
+    def put(self, x: Array) -> Any:
+        return self._jax.device_put(np.array(x, order="C"), self._device)
+
+    def wait(self, outputs: Any) -> None:
+        self._jax.block_until_ready(outputs)
+
+
+class Mlx(Framework):
+    def __init__(self, device: str | None) -> None:
+        # MLX's memory is unified: the kernel, not the array, chooses the device.
+        self._mx = import_module("mlx.core")
+        self.array_type = self._mx.array
+
+    def put(self, x: Array) -> Any:
+        if x.dtype == _BFLOAT16:
+            return self.put(x.view(np.uint16)).view(self._mx.bfloat16)
+        return self._mx.array(np.array(x, order="C"))
+
+    def get(self, x: Any) -> Array:
+        self.wait(x)  # An error during evaluation would abort the process if it were first met inside np.array.
+        if x.dtype == self._mx.bfloat16:
+            return self.get(x.view(self._mx.uint16)).view(_BFLOAT16)
+        return np.array(x)
+
+    def view(self, buffer: Any, shape: Sequence[int], strides: Sequence[int], offset: int) -> Any:
+        return self._mx.as_strided(buffer, shape, strides, offset)
+
+    def wait(self, outputs: Any) -> None:
+        self._mx.eval(outputs)
+
+    def dirty_allocator(self, sizes: Sequence[int]) -> None:
+        self.wait([self._mx.contiguous(self._mx.full((size,), 0xFF, self._mx.uint8)) for size in sizes])
+
+
+FRAMEWORKS: dict[str, type[Framework]] = {"numpy": Framework, "torch": Torch, "jax": Jax, "mlx": Mlx}
+
+
+@cache
+def load_framework(name: str, device: str | None = None) -> Framework:
+    require_choice("framework", name, FRAMEWORKS)
+    require_extra(name, [name])
+    try:
+        return FRAMEWORKS[name](device)
+    except (AssertionError, LookupError, RuntimeError, ValueError) as error:  # torch asserts that it has CUDA.
+        raise UsageError(f"{name} cannot use device {device!r} ({error}); name another, or leave it out.") from error

@@ -1,0 +1,46 @@
+"""Strided views inside poisoned buffers: a kernel that ignores strides or reads out of bounds meets NaN."""
+
+import math
+from typing import NamedTuple
+
+import numpy as np
+
+from goldref.judge.frameworks import Framework
+from goldref.reference.formats import Array
+
+LAYOUTS = ("guarded", "offset", "transposed", "permuted", "padded", "strided", "broadcast")
+
+_GUARD = 1024
+
+
+class Placement(NamedTuple):
+    """Where an array lies in a flat buffer, in elements."""
+
+    buffer: Array
+    strides: list[int]
+    offset: int
+
+
+def place(x: Array, layout: str) -> Placement:
+    """Lay `x` out in memory.
+
+    "guarded" is contiguous; "offset" is too, but misaligned; "transposed" swaps the last two axes in memory and
+    "permuted" the two before the last; "padded" slices longer rows; "strided" takes every other element; "broadcast"
+    gives stride 0 to each axis along which `x` repeats.
+    """
+    axes = list(range(x.ndim))
+    swap = {"transposed": 2, "permuted": 3}.get(layout)
+    if swap and x.ndim >= swap:
+        axes[-swap], axes[1 - swap] = axes[1 - swap], axes[-swap]
+    strides, extent = [0] * x.ndim, 2 if layout == "strided" else 1
+    for axis in reversed(axes):
+        if layout == "broadcast" and (x == x.take([0], axis)).all():
+            continue
+        strides[axis] = extent
+        extent *= x.shape[axis] + (3 if layout == "padded" else 0)
+
+    poison = -1 if np.issubdtype(x.dtype, np.integer) else math.nan
+    buffer = np.full(extent + 2 * _GUARD, poison).astype(x.dtype)
+    offset = _GUARD + (layout == "offset")
+    Framework(None).view(buffer, x.shape, strides, offset)[...] = x
+    return Placement(buffer, strides, offset)

@@ -1,0 +1,97 @@
+"""What an op hands the judge."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Iterable, Mapping
+from dataclasses import replace
+from functools import cached_property
+from typing import Any, ClassVar, NamedTuple
+
+import numpy as np
+
+from goldref.errors import require_choice
+from goldref.judge.call import Call, Outputs
+from goldref.judge.case import TIERS, Case
+from goldref.reference.arithmetic import Arithmetic
+from goldref.reference.precision import Site
+
+Conventions = Mapping[str, str]
+
+_FULL_TIER_DRAWS = 3
+
+
+class OutputSpec(NamedTuple):
+    name: str
+    shape: tuple[int, ...]
+    dtype: str
+
+
+class Op(ABC):
+    """An op's signature, reference, conventions and cases."""
+
+    name: ClassVar[str]
+    #: The positional arguments, and the keywords that every kernel must take.
+    arrays: ClassVar[tuple[str, ...]]
+    required: ClassVar[tuple[str, ...]] = ()
+    #: The keywords that a kernel may lack, with their defaults.
+    features: ClassVar[Mapping[str, Any]] = {}
+
+    formula: ClassVar[Callable[..., Any]]
+    sites: ClassVar[tuple[Site, ...]]
+    #: The legitimate algorithms, whose errors the budget envelops; and the one that computes the expected output.
+    forms: ClassVar[tuple[str, ...]]
+    exact_form: ClassVar[str]
+
+    #: The choices for each convention, the canonical one first.
+    conventions: ClassVar[Mapping[str, tuple[str, ...]]] = {}
+    #: The conventions that change the maths, and so are keywords of the formula.
+    formula_conventions: ClassVar[tuple[str, ...]] = ()
+
+    @abstractmethod
+    def outputs(self, call: Call) -> tuple[OutputSpec, ...]:
+        """What a kernel must return, in the canonical layout."""
+
+    @abstractmethod
+    def list_cases(self) -> Iterable[Case]: ...
+
+    def to_kernel(self, call: Call, conventions: Conventions) -> Call:
+        """The canonical `call`, as a kernel with these conventions wants it."""
+        return call
+
+    def from_kernel(self, outputs: Outputs, conventions: Conventions) -> Outputs:
+        """Such a kernel's outputs, in the canonical layout."""
+        return outputs
+
+    def interpret(self, call: Call, outputs: Outputs, conventions: Conventions) -> tuple[Call, Outputs]:
+        """Where several answers are right, settle on the one that the kernel gave."""
+        return call, outputs
+
+    def reference(
+        self, ar: Arithmetic, call: Call, conventions: Conventions | None = None, form: str | None = None
+    ) -> Outputs:
+        declared = {name: x for name, x in (conventions or {}).items() if name in self.formula_conventions}
+        keywords = {**call.options, **call.hints, **declared, "form": form or self.exact_form}
+        # Infinities and NaNs are part of the maths here: masked scores, saturated gates and poisoned inputs.
+        with np.errstate(all="ignore"):
+            result = type(self).formula(ar, *call.arrays.values(), **keywords)
+        return result if isinstance(result, tuple) else (result,)
+
+    def cases(self, tier: str = "quick") -> list[Case]:
+        require_choice("tier", tier, TIERS)
+        return [case for case in self._all_cases if TIERS.index(case.tier) <= TIERS.index(tier)]
+
+    @cached_property
+    def _all_cases(self) -> list[Case]:
+        cases = list(self.list_cases())
+        # Inputs follow from the id, so a new name is a new seed.
+        redrawn = [
+            replace(case, name=f"{case.name}-draw{draw}", tier="full")
+            for draw in range(2, _FULL_TIER_DRAWS + 1)
+            for case in cases
+            if case.tier == "quick" and not case.golden
+        ]
+        return cases + redrawn
+
+    @property
+    def signature(self) -> str:
+        keywords = [*self.required, *(f"{name}={default}" for name, default in self.features.items())]
+        return f"{self.name}({', '.join([*self.arrays, *(['*', *keywords] if keywords else [])])})"

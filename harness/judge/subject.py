@@ -1,0 +1,178 @@
+"""A kernel under judgement: its declarations, checked, and the one way in which it is called."""
+
+import inspect
+import math
+import traceback
+from collections.abc import Callable
+from copy import deepcopy
+from dataclasses import dataclass, field
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+
+from goldref.errors import UsageError, require_choice
+from goldref.judge.call import Call, Outputs
+from goldref.judge.frameworks import Framework, load_framework
+from goldref.judge.layouts import place
+from goldref.judge.op import Conventions, Op, OutputSpec
+from goldref.judge.verdict import FailureError, UnsupportedError
+from goldref.kernels.backend import Kernel
+from goldref.reference.formats import DTYPES, Array
+from goldref.reference.precision import Precision, PrecisionSpec
+
+_DIRTY_BYTES = 1 << 24
+
+
+@dataclass(frozen=True, eq=False)
+class Subject:
+    """A kernel with its declarations. Making one raises UsageError if they or its signature do not fit the op."""
+
+    op: Op
+    function: Callable[..., Any]
+    name: str = "kernel"
+    framework: str = "numpy"
+    device: str | None = None
+    dtypes: tuple[str, ...] = tuple(DTYPES)
+    declared: PrecisionSpec = None
+    conventions: Conventions = field(default_factory=dict)
+    form: str | None = None
+    deterministic: bool = False
+
+    @classmethod
+    def of(cls, op: Op, kernel: Kernel) -> "Subject":
+        shared = ("function", "name", "framework", "device", "dtypes", "conventions", "form", "deterministic")
+        return cls(op, declared=kernel.precision, **{name: getattr(kernel, name) for name in shared})
+
+    def __post_init__(self) -> None:
+        op = self.op
+        for name, choice in self.conventions.items():
+            require_choice(f"{op.name} convention", name, op.conventions)
+            require_choice(name, choice, op.conventions[name])
+        for site in (*self.precision.sites, *self.precision.ceilings):
+            require_choice(f"{op.name} site", site, [site.name for site in op.sites])
+        if self.form is not None:
+            require_choice(f"{op.name} form", self.form, op.forms)
+        try:
+            self._signature.bind(*op.arrays, **dict.fromkeys(op.required), **self._named_features)
+        except TypeError as error:
+            raise UsageError(
+                f"{self.name}{self._signature} cannot be called as {op.signature}: {error}. Wrap it in a function "
+                "that takes the arrays by position and the options by keyword; those with a default may be left out."
+            ) from error
+
+    @cached_property
+    def arrays(self) -> Framework:
+        return load_framework(self.framework, self.device)
+
+    @cached_property
+    def precision(self) -> Precision:
+        try:
+            declared = Precision.of(self.declared)
+        except (TypeError, ValueError) as error:
+            raise UsageError(f"precision={self.declared!r}: {error}") from error
+        return Precision.of([declared, "flush-subnormals"]) if self.arrays.flushes_subnormals else declared
+
+    @cached_property
+    def _signature(self) -> inspect.Signature:
+        if not callable(self.function):
+            raise UsageError(f"the kernel must be a function like {self.op.signature}, not {self.function!r}")
+        try:
+            return inspect.signature(self.function)
+        except ValueError:  # A built-in such as torch.matmul: it claims what every kernel must take, and no feature.
+            kind = inspect.Parameter.POSITIONAL_OR_KEYWORD
+            return inspect.Signature([inspect.Parameter(name, kind) for name in (*self.op.arrays, *self.op.required)])
+
+    @cached_property
+    def _named_features(self) -> dict[str, Any]:
+        """The features that the signature names. They are always passed, since its defaults may not be the op's."""
+        return {name: default for name, default in self.op.features.items() if name in self._signature.parameters}
+
+    def supports(self, feature: str) -> bool:
+        parameters = self._signature.parameters.values()
+        return feature in self._named_features or any(p.kind is p.VAR_KEYWORD for p in parameters)
+
+    def invoke(self, call: Call) -> tuple[Any, ...]:
+        """Call the kernel on fresh copies, see that they come back unchanged, and return its own arrays."""
+        if call.dtype not in self.dtypes:
+            raise UnsupportedError(f"{call.dtype} is not among its dtypes")
+        if lacking := [name for name in call.options if name in self.op.features and not self.supports(name)]:
+            raise UnsupportedError(f"its signature lacks {', '.join(lacking)}")
+        if call.layouts and not self.arrays.has_views:
+            raise UnsupportedError(f"{self.framework} has no strided views")
+
+        given = self.op.to_kernel(call, self.conventions)
+        arguments = {name: _Argument(self.arrays, x, call.layouts.get(name)) for name, x in given.tensors.items()}
+        scalars = deepcopy(given.scalars)
+        keywords = self._named_features | scalars | {name: argument.value for name, argument in arguments.items()}
+        positional = [keywords.pop(name) for name in given.arrays]
+        specs = self.op.outputs(call)
+        sizes = {math.prod(spec.shape) * width for spec in specs for width in (2, 4)}
+        self.arrays.dirty_allocator([size for size in sizes if size <= _DIRTY_BYTES] * 3)
+        try:
+            # What a kernel's NumPy code overflows shows in its output; as a warning it would depend on the filters.
+            with np.errstate(all="ignore"):
+                result = self.function(*positional, **keywords)
+            outputs = self._unpack(call, result, specs)
+            self.arrays.wait(outputs)
+        except NotImplementedError as error:
+            raise UnsupportedError(f"it raised NotImplementedError: {error}") from error
+        except FailureError:
+            raise
+        except (Exception, SystemExit) as error:
+            frame = traceback.extract_tb(error.__traceback__)[-1]
+            message = f"it raised {type(error).__name__}: {error} (at {frame.filename}:{frame.lineno})"
+            raise FailureError("exception", message, call) from error
+
+        changed = [name for name, argument in arguments.items() if not argument.is_intact()]
+        if changed := changed + [name for name, value in scalars.items() if value != given[name]]:
+            message = f"it changed its input {', '.join(changed)}, or the memory around it; work on a copy"
+            raise FailureError("side-effect", message, call)
+        return outputs
+
+    def _unpack(self, call: Call, result: Any, specs: tuple[OutputSpec, ...]) -> tuple[Any, ...]:
+        outputs = tuple(result) if len(specs) > 1 and isinstance(result, tuple | list) else (result,)
+        if len(outputs) != len(specs) or not all(isinstance(x, self.arrays.array_type) for x in outputs):
+            found = ", ".join(f"{type(x).__module__}.{type(x).__name__}" for x in outputs)
+            wanted = ", ".join(spec.name for spec in specs)
+            message = f"it returned ({found}); return ({wanted}) as {self.framework} arrays, or name another framework"
+            raise FailureError("type", message, call)
+        return outputs
+
+    def read(self, call: Call, outputs: tuple[Any, ...]) -> Outputs:
+        """What `invoke` returned, as NumPy arrays in the canonical layout, of the right shapes and dtypes."""
+        specs = self.op.outputs(call)
+        arrays = tuple(self.arrays.get(x) for x in outputs)
+        if all(x.ndim == len(spec.shape) for x, spec in zip(arrays, specs, strict=True)):
+            arrays = self.op.from_kernel(arrays, self.conventions)
+        for x, spec in zip(arrays, specs, strict=True):
+            if x.shape != spec.shape:
+                layouts = " or declare its layout in `conventions`" if self.op.conventions else ""
+                message = f"{spec.name} has shape {list(x.shape)}; return {list(spec.shape)}{layouts}"
+                raise FailureError("shape", message, call)
+            if x.dtype != DTYPES[spec.dtype]:
+                raise FailureError("dtype", f"{spec.name} is {x.dtype.name}; cast it to {spec.dtype}", call)
+        return arrays
+
+
+class _Argument:
+    """One array as the kernel gets it, and the means to tell whether the kernel wrote to it."""
+
+    def __init__(self, framework: Framework, x: Array, layout: str | None) -> None:
+        self._framework, self._shape = framework, x.shape
+        if layout is None:
+            self._original, self._buffer = x, framework.put(x)
+            self.value = self._buffer
+        else:
+            self._original, strides, offset = place(x, layout)
+            self._buffer = framework.put(self._original)
+            self.value = framework.view(self._buffer, x.shape, strides, offset)
+
+    def is_intact(self) -> bool:
+        try:
+            now = self._framework.get(self._buffer)
+        except RuntimeError:  # JAX deletes a donated array.
+            return False
+        bits = f"u{now.itemsize}"
+        same_type = now.dtype == self._original.dtype and tuple(self.value.shape) == self._shape
+        return same_type and np.array_equal(now.view(bits), self._original.view(bits))

@@ -1,0 +1,90 @@
+"""The operations that a formula may use, in float64 and in mpmath. `rounded` has the third arithmetic."""
+
+from collections.abc import Callable
+from typing import Any
+
+import mpmath
+import numpy as np
+
+from goldref.reference.formats import Array, widen
+from goldref.reference.precision import Site
+
+
+class Arithmetic:
+    """float64, and the interface of all three arithmetics. Values are NumPy arrays; + - * / are used as they are."""
+
+    def lift(self, x: Any) -> Array:
+        """An input or a constant, exactly, as this arithmetic's numbers."""
+        return widen(np.asarray(x))
+
+    def store(self, site: Site, x: Array) -> Array:
+        """Mark that a kernel holds `x` in a finite format here."""
+        return x
+
+    def constant(self, x: Any, site: Site | None = None) -> Array:
+        """A scalar argument, which a kernel holds in float32, or in the format of `site`."""
+        return self.lift(x)
+
+    def matmul(self, a: Array, b: Array) -> Array:
+        return a @ b
+
+    def sum(self, x: Array) -> Array:
+        """Over the last axis, which is kept."""
+        return x.sum(axis=-1, keepdims=True)
+
+    def cumsum(self, x: Array) -> Array:
+        return np.cumsum(x, axis=-1)
+
+    def exp(self, x: Array) -> Array:
+        return self._apply("exp", x)
+
+    def log(self, x: Array) -> Array:
+        return self._apply("log", x)
+
+    def sqrt(self, x: Array) -> Array:
+        return self._apply("sqrt", x)
+
+    def tanh(self, x: Array) -> Array:
+        return self._apply("tanh", x)
+
+    def _apply(self, function: str, x: Array) -> Array:
+        return getattr(np, function)(x)
+
+
+class PeakArithmetic(Arithmetic):
+    """float64 that records the largest finite magnitude at each site, to tell which formats the exact values fit."""
+
+    def __init__(self) -> None:
+        self.peaks: dict[Site, float] = {}
+
+    def store(self, site: Site, x: Array) -> Array:
+        self.peaks[site] = float(np.max(np.abs(x), where=np.isfinite(x), initial=self.peaks.get(site, 0.0)))
+        return x
+
+
+class MpArithmetic(Arithmetic):
+    """Object arrays of mpmath numbers, in a context of their own so that mpmath's global precision is left alone."""
+
+    def __init__(self, digits: int = 50) -> None:
+        self._context = mpmath.mp.clone()
+        self._context.dps = digits
+
+    def lift(self, x: Any) -> Array:
+        return _each(self._context.mpf, super().lift(x))
+
+    def matmul(self, a: Array, b: Array) -> Array:
+        batch = np.broadcast_shapes(a.shape[:-2], b.shape[:-2])
+        a, b = (np.broadcast_to(x, batch + x.shape[-2:]) for x in (a, b.mT))
+        product = np.empty((*batch, a.shape[-2], b.shape[-2]), object)
+        for index in np.ndindex(batch):
+            columns = b[index].tolist()
+            for i, row in enumerate(a[index].tolist()):
+                product[index][i] = [self._context.fdot(row, column) for column in columns]
+        return product
+
+    def _apply(self, function: str, x: Array) -> Array:
+        return _each(getattr(self._context, function), x)
+
+
+def _each(function: Callable[[Any], Any], x: Array) -> Array:
+    return np.asarray(np.frompyfunc(function, 1, 1)(x), object)

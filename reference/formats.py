@@ -1,0 +1,94 @@
+"""Number formats, as ways of rounding float64 arrays."""
+
+from dataclasses import dataclass
+from typing import Any
+
+import ml_dtypes
+import numpy as np
+from numpy.typing import NDArray
+
+Array = NDArray[Any]
+
+_EXPONENT_FIELD = np.uint64(0x7FF0_0000_0000_0000)
+
+
+@dataclass(frozen=True)
+class Format:
+    """A binary floating-point format. `bits` counts the significand with its leading one: float32 has 24."""
+
+    bits: int
+    min_exponent: int = -126
+    max_exponent: int = 127
+    truncates: bool = False
+    flushes: bool = False
+
+    @property
+    def largest(self) -> float:
+        return (2 - 2.0 ** (1 - self.bits)) * 2.0**self.max_exponent
+
+    @property
+    def smallest_normal(self) -> float:
+        return 2.0**self.min_exponent
+
+    def spacing(self, x: Array) -> Array:
+        """The gap between neighbouring values of this format at each of `x`."""
+        binade = (np.asarray(x, np.float64).view(np.uint64) & _EXPONENT_FIELD).view(np.float64)
+        return np.minimum(np.maximum(binade, self.smallest_normal), 2.0**1023) * 2.0 ** (1 - self.bits)
+
+    def round(self, x: Array) -> Array:
+        """Round the significand, subnormals included. Nothing overflows: range is judged apart from precision."""
+        spacing = self.spacing(x)
+        rounded = (np.trunc if self.truncates else np.rint)(x / spacing) * spacing
+        return np.where(np.abs(rounded) < self.smallest_normal, 0.0, rounded) if self.flushes else rounded
+
+    def holds(self, other: "Format") -> bool:
+        return self.bits >= other.bits
+
+
+@dataclass(frozen=True)
+class BlockFormat(Format):
+    """Signed integers of `bits` bits that share one scale per `block` neighbours on the last axis."""
+
+    block: int = 32
+
+    def round(self, x: Array) -> Array:
+        if x.ndim == 0:
+            return x
+        width = x.shape[-1]
+        peaks = np.maximum.reduceat(np.abs(x), np.arange(0, width, self.block), axis=-1)
+        step = np.repeat(np.where(peaks > 0, peaks, 1.0) / (2 ** (self.bits - 1) - 1), self.block, axis=-1)[..., :width]
+        return np.rint(x / step) * step
+
+    def holds(self, other: Format) -> bool:
+        return False
+
+
+FLOAT32 = Format(24)
+FLOAT16 = Format(11, -14, 15)
+BFLOAT16 = Format(8)
+
+FORMATS = {
+    "float32": FLOAT32,
+    "float16": FLOAT16,
+    "bfloat16": BFLOAT16,
+    # Tensor cores read the top 19 bits of a float32 as they are, unless the kernel rounds them first.
+    "tf32": Format(11, truncates=True),
+    "q8": BlockFormat(8),
+}
+
+DTYPES: dict[str, np.dtype[Any]] = {
+    "float32": np.dtype(np.float32),
+    "float16": np.dtype(np.float16),
+    "bfloat16": np.dtype(ml_dtypes.bfloat16),
+}
+
+
+def cast(x: Any, dtype: str) -> Array:
+    """`x` rounded once, to nearest, as a contiguous array of `dtype`. A direct cast to bfloat16 rounds twice."""
+    rounded = FORMATS[dtype].round(np.asarray(x, np.float64))
+    return rounded.astype(np.float32).astype(DTYPES[dtype], order="C")
+
+
+def widen(x: Array) -> Array:
+    """`x` as float64, exactly. bfloat16 has a much faster way there through float32."""
+    return (x.astype(np.float32) if x.dtype == DTYPES["bfloat16"] else x).astype(np.float64)

@@ -1,0 +1,154 @@
+"""What a kernel may round, and where: the default precision, and declarations that depart from it."""
+
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass, field, fields, replace
+from enum import Enum, auto
+
+from goldref.reference.formats import FLOAT32, FORMATS, Format
+
+#: A name in FORMATS, "input" for the dtype of the inputs, a count of significand bits, or a Format.
+FormatSpec = str | int | Format
+
+
+class Role(Enum):
+    """What decides a site's format under the default precision."""
+
+    INPUT = auto()  # An activation as it arrives: exact, unless a narrower format is declared.
+    ACTIVATION = auto()  # May be stored in the input dtype.
+    SCALAR = auto()  # May keep only the input dtype's significand, but has float32's range.
+    WORKING = auto()  # float32.
+    OUTPUT = auto()  # The input dtype.
+
+
+@dataclass(frozen=True)
+class Site:
+    """A place in a formula where a kernel holds a value in a finite format."""
+
+    name: str
+    role: Role
+
+    def default_format(self, dtype: str) -> Format:
+        if self.role is Role.SCALAR:
+            return Format(FORMATS[dtype].bits)
+        return FLOAT32 if self.role is Role.WORKING else FORMATS[dtype]
+
+
+OUTPUT = Site("output", Role.OUTPUT)
+
+
+@dataclass(frozen=True)
+class Precision:
+    """How a kernel's rounding departs from the default.
+
+    By default, float32 inputs keep everything in float32. With half inputs, the operands of matrix products and stored
+    activations may be rounded to that type, while sums, scores, norms, gates and carried state are float32.
+
+    A declared format changes the significand only. It never excuses an overflow; only a ceiling does.
+
+    Attributes:
+        operands: The format of both operands of every matrix product.
+        activations: The format of every stored activation.
+        accumulator: The format of running sums.
+        accumulator_rounding: "nearest" or "truncate".
+        accumulator_block: How many products are added exactly between two roundings of the accumulator.
+        summation: "any" order, or "blocked" to be held to the smaller error of two-level sums.
+        flush_subnormals: Whether float32 and bfloat16 subnormals become zero.
+        sites: Formats by site name, such as {"scores": "input"}. They win over `activations`.
+        ceilings: By site name, the largest magnitude that the kernel claims to handle.
+    """
+
+    operands: FormatSpec | None = None
+    activations: FormatSpec | None = None
+    accumulator: FormatSpec = "float32"
+    accumulator_rounding: str = "nearest"
+    accumulator_block: int = 1
+    summation: str = "any"
+    flush_subnormals: bool = False
+    sites: Mapping[str, FormatSpec] = field(default_factory=dict)
+    ceilings: Mapping[str, float] = field(default_factory=dict)
+
+    def __post_init__(self) -> None:
+        for spec in (self.operands, self.activations, self.accumulator, *self.sites.values()):
+            if spec is not None:
+                _parse_format(spec, "float32")
+        for name, choices in (("accumulator_rounding", ("nearest", "truncate")), ("summation", ("any", "blocked"))):
+            if getattr(self, name) not in choices:
+                raise ValueError(f"{name} is {getattr(self, name)!r}; choose from {', '.join(choices)}")
+        if self.accumulator_block < 1:
+            raise ValueError(f"accumulator_block is {self.accumulator_block}; it counts products, so use 1 or more")
+
+    @classmethod
+    def of(cls, declared: "PrecisionSpec") -> "Precision":
+        """One Precision from a preset's name, a Precision, or several of them, of which the later win."""
+        if declared is None:
+            return cls()
+        if isinstance(declared, Precision):
+            return declared
+        if isinstance(declared, str):
+            if declared not in PRESETS:
+                raise ValueError(f"unknown precision {declared!r}; use a Precision or one of {', '.join(PRESETS)}")
+            return PRESETS[declared]
+        merged = cls()
+        for part in map(cls.of, declared):
+            tables = {"sites": {**merged.sites, **part.sites}, "ceilings": {**merged.ceilings, **part.ceilings}}
+            merged = replace(merged, **part._declared() | tables)  # type: ignore[arg-type]
+        return merged
+
+    def _declared(self) -> dict[str, object]:
+        default = vars(Precision())
+        return {f.name: getattr(self, f.name) for f in fields(self) if getattr(self, f.name) != default[f.name]}
+
+    def __repr__(self) -> str:
+        return f"Precision({', '.join(f'{name}={value!r}' for name, value in self._declared().items())})"
+
+    def __str__(self) -> str:
+        return next((name for name, preset in PRESETS.items() if preset == self), repr(self))
+
+    def site_format(self, site: Site, dtype: str) -> Format:
+        spec = self.sites.get(site.name)
+        if spec is None and site.role in (Role.INPUT, Role.ACTIVATION):
+            spec = self.activations
+        return self._within(site.default_format(dtype), spec, dtype)
+
+    def operand_format(self, dtype: str) -> Format | None:
+        return None if self.operands is None else self._within(FLOAT32, self.operands, dtype)
+
+    def accumulator_format(self, dtype: str) -> Format:
+        truncates = self.accumulator_rounding == "truncate"
+        return replace(self._within(FLOAT32, self.accumulator, dtype), truncates=truncates, flushes=False)
+
+    def _within(self, default: Format, spec: FormatSpec | None, dtype: str) -> Format:
+        """The declared significand, with no less range than the default has."""
+        chosen = default if spec is None else _parse_format(spec, dtype)
+        min_exponent = min(chosen.min_exponent, default.min_exponent)
+        flushes = chosen.flushes or (self.flush_subnormals and min_exponent == FLOAT32.min_exponent)
+        return replace(chosen, min_exponent=min_exponent, flushes=flushes)
+
+
+PrecisionSpec = Precision | str | Iterable[Precision | str] | None
+
+
+def _parse_format(spec: FormatSpec, dtype: str) -> Format:
+    if isinstance(spec, Format):
+        return spec
+    if isinstance(spec, int) and 2 <= spec <= FLOAT32.bits:
+        return Format(spec)
+    if spec == "input" or spec in FORMATS:
+        return FORMATS[dtype if spec == "input" else spec]
+    raise ValueError(f"unknown format {spec!r}; use 2 to 24 significand bits, or one of input, {', '.join(FORMATS)}")
+
+
+PRESETS = {
+    "default": Precision(),
+    "tf32": Precision(operands="tf32"),
+    "bf16x1": Precision(operands="bfloat16"),
+    # Two bfloat16 terms an operand keep 16 bits; three keep all 24, less one for the products that are left out.
+    "bf16x3": Precision(operands=16),
+    "bf16x6": Precision(operands=23),
+    "f16-planes": Precision(activations="float16"),
+    "q8-activations": Precision(activations="q8"),
+    "tensor-core": Precision(accumulator_rounding="truncate", accumulator_block=4),
+    "blocked-sums": Precision(summation="blocked"),
+    "flush-subnormals": Precision(flush_subnormals=True),
+    "half-scores": Precision(sites={"scores": "input"}),
+}

@@ -1,0 +1,116 @@
+"""The arithmetic of an honest kernel: real rounding, wherever its Precision allows it."""
+
+import math
+import zlib
+from typing import Any
+
+import numpy as np
+
+from goldref.reference.arithmetic import Arithmetic
+from goldref.reference.formats import FLOAT32, FORMATS, Array, Format
+from goldref.reference.precision import Precision, Role, Site
+
+# Vendors' exp, log, sqrt and tanh are off by about twice as much as a correctly rounded result.
+_LIBRARY_FUNCTION = Format(FLOAT32.bits - 1)
+_SUM_BLOCK = 256
+
+
+class RoundedArithmetic(Arithmetic):
+    """One draw of the errors that a kernel of the declared precision makes.
+
+    Each site scales its values by a factor of its own before rounding, and back after. So draws differ, while equal
+    values still get equal errors, and a long sum still stalls or drifts: random noise would model neither. Odd draws
+    add in reverse order. With `draw=None` nothing is scaled, and whatever is representable stays exact.
+    """
+
+    def __init__(self, precision: Precision, dtype: str, draw: int | None = 0) -> None:
+        self._precision, self._dtype, self._draw = precision, dtype, draw
+        self._operands = precision.operand_format(dtype)
+        self._accumulator = precision.accumulator_format(dtype)
+        self._formats: dict[Site, Format] = {}
+        self._factors: dict[str, float] = {}
+        self._order = slice(None, None, -1 if draw and draw % 2 else 1)
+
+    def lift(self, x: Any) -> Array:
+        lifted = super().lift(x)
+        if self._precision.flush_subnormals:
+            return np.where(np.abs(lifted) < FLOAT32.smallest_normal, 0.0, lifted)
+        return lifted
+
+    def store(self, site: Site, x: Array) -> Array:
+        format = self._format(site)
+        if site.role is Role.INPUT and format.holds(FORMATS[self._dtype]):
+            return x
+        return self._round(site.name, format, x)
+
+    def constant(self, x: Any, site: Site | None = None) -> Array:
+        # Every kernel narrows a constant in the same way, so that rounding is not dithered.
+        value = self.lift(x) if site is None else self._format(site).round(self.lift(x))
+        return self._round("constant", FLOAT32, value)
+
+    def matmul(self, a: Array, b: Array) -> Array:
+        if self._operands:
+            a, b = self._round("left", self._operands, a), self._round("right", self._operands, b)
+        return self._accumulate("product", a, b)
+
+    def sum(self, x: Array) -> Array:
+        return self._accumulate("sum", x, np.ones((x.shape[-1], 1)))
+
+    def cumsum(self, x: Array) -> Array:
+        factor = self._factor("cumsum")
+        return np.add.accumulate((x * factor).astype(np.float32), axis=-1).astype(np.float64) / factor
+
+    def _apply(self, function: str, x: Array) -> Array:
+        exact = super()._apply(function, x)
+        # Every library gets exp(0) right, and a decay of exactly 1 must not drift.
+        return np.where(exact == 1, exact, self._round(function, _LIBRARY_FUNCTION, exact))
+
+    def _format(self, site: Site) -> Format:
+        if site not in self._formats:
+            self._formats[site] = self._precision.site_format(site, self._dtype)
+        return self._formats[site]
+
+    def _factor(self, name: str) -> float:
+        """A factor from one binade around 1, fixed for this draw and name."""
+        if self._draw is None:
+            return 1.0
+        if name not in self._factors:
+            word = int(np.random.PCG64([self._draw, zlib.crc32(name.encode())]).random_raw())
+            self._factors[name] = 2.0 ** (word / 2**64 - 0.5)
+        return self._factors[name]
+
+    def _round(self, name: str, format: Format, x: Array) -> Array:
+        factor = self._factor(name)
+        scaled = np.asarray(x * factor)
+        rounded = scaled.astype(np.float32).astype(np.float64) if format == FLOAT32 else format.round(scaled)
+        return rounded / factor
+
+    def _accumulate(self, name: str, a: Array, b: Array) -> Array:
+        """a @ b, with the accumulator rounded after every step."""
+        factor = self._factor(name)
+        a, b = a[..., self._order] * factor, b[..., self._order, :]
+        depth = a.shape[-1]
+        if self._precision.summation == "blocked" and depth > _SUM_BLOCK:
+            block = max(_SUM_BLOCK, math.isqrt(depth))
+            starts = range(0, depth, block)
+            partials = np.stack([self._chain(a[..., k : k + block], b[..., k : k + block, :]) for k in starts], -1)
+            return self._chain(partials, np.ones((len(starts), 1)))[..., 0] / factor
+        return self._chain(a, b) / factor
+
+    def _chain(self, a: Array, b: Array) -> Array:
+        block = self._precision.accumulator_block
+        if self._accumulator == FLOAT32 and block == 1:
+            return sequential_float32_matmul(a, b).astype(np.float64)
+        total = self._accumulator.round(a[..., :block] @ b[..., :block, :])
+        for k in range(block, a.shape[-1], block):
+            total = self._accumulator.round(total + a[..., k : k + block] @ b[..., k : k + block, :])
+        return total
+
+
+def sequential_float32_matmul(a: Array, b: Array) -> Array:
+    """a @ b in float32, adding the products strictly in order, as the least careful honest kernel does."""
+    a, b = a.astype(np.float32, order="C"), b.astype(np.float32, order="C")
+    if b.shape[-1] == 1:
+        return np.add.accumulate(a * b.mT, axis=-1)[..., -1:]
+    # With two or more contiguous columns einsum's inner loop runs along them, which leaves the sum in order.
+    return np.einsum("...ik,...kj->...ij", a, b)
