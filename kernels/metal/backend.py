@@ -1,0 +1,94 @@
+"""The metal backend: MSL kernels on an Apple GPU through MLX, or the same source built as C++."""
+
+import os
+import platform
+from collections.abc import Callable, Mapping, Sequence
+from functools import partial
+from importlib.metadata import version
+from importlib.util import find_spec
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+from goldref.kernels.backend import Backend, BackendUnavailableError, Device, Kernel
+from goldref.kernels.metal.shader import SHADERS
+
+if TYPE_CHECKING:
+    from goldref.kernels.metal.launch import Launcher
+
+_OPS = ("matmul", "sdpa", "delta_rule", "moe", "polar_express")
+
+# About a fifth of a second of emulation each.
+_MAX_WORK = {"matmul": 1e8, "sdpa": 1e8, "delta_rule": 2e7, "moe": 5e7, "polar_express": 1e8}
+
+
+class MetalBackend(Backend):
+    """Runs the shaders in the folder `shaders`, which may be an edited copy of those that are shipped."""
+
+    name = "metal"
+    requires = ("mlx", "platformdirs")
+    _launch: "Launcher"
+
+    def __init__(self, shaders: Path = SHADERS) -> None:
+        self._shaders = shaders
+
+    def open(self, *, emulate: bool, worker: int = 0) -> Device:
+        """Every worker gets the same device: a Mac has one GPU, which processes share, and MLX reserves no memory."""
+        if missing := [module for module in self.requires if find_spec(module) is None]:
+            raise BackendUnavailableError(
+                f"The metal backend needs {' and '.join(missing)}: `pip install 'goldref[metal]'`."
+            )
+        import mlx.core as mx
+
+        from goldref.kernels.metal.launch import MATH_MODE, Launcher, run_on_gpu
+
+        libraries = {"mlx": version("mlx")}
+        # MLX's own float32 products use TF32 by default, where the GPU has it. The kernels here never do.
+        settings = {"MLX_ENABLE_TF32": os.environ.get("MLX_ENABLE_TF32", "unset (on)"), "math_mode": MATH_MODE}
+        if emulate:
+            from goldref.kernels.metal.compiler import Compiler
+            from goldref.kernels.metal.emulator import Emulator
+
+            compiler = Compiler()
+            self._launch = Launcher(Emulator(compiler), self._shaders)
+            name = f"MSL built as C++ on {platform.machine()}"
+            return Device(name, compiler.version, True, libraries, settings, _MAX_WORK)
+
+        if not mx.metal.is_available():
+            raise BackendUnavailableError(
+                "No Metal GPU: the metal backend needs a Mac with Apple silicon and `pip install 'goldref[metal]'`. "
+                "Pass --emulate to run the same kernels on the CPU."
+            )
+        mx.set_default_device(mx.gpu)
+        self._launch = Launcher(run_on_gpu, self._shaders)
+        gpu = mx.device_info(mx.gpu)
+        name = f"{gpu['device_name']} ({gpu['architecture']})"
+        return Device(name, f"Metal on macOS {platform.mac_ver()[0]}", False, libraries, settings)
+
+    def self_test(self) -> None:
+        from goldref.kernels.metal.self_test import check_primitives
+
+        check_primitives(self._launch)
+
+    def kernels(self) -> Sequence[Kernel]:
+        from goldref.kernels.metal import ops
+
+        return [
+            Kernel(
+                name="msl",
+                op=op,
+                function=partial(getattr(ops, op), self._launch),
+                framework="mlx",
+                precision=("flush-subnormals",),
+                form="recurrent" if op == "delta_rule" else None,
+                deterministic=True,
+            )
+            for op in _OPS
+        ]
+
+    def baselines(self) -> Mapping[str, Callable[..., Any]]:
+        from goldref.kernels.metal import baselines
+
+        return {op: getattr(baselines, op) for op in _OPS}
+
+
+BACKEND = MetalBackend()
