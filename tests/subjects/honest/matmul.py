@@ -28,7 +28,8 @@ SUBJECTS = [
     subject("kahan", Matmul(products.kahan)),
     subject("float64", Matmul(working=np.float64)),
     subject("torch", torch_matmul, framework="torch"),
-    subject("jax", jax_matmul, framework="jax"),
+    # XLA on the CPU flushes float32 and bfloat16 subnormals, which the default precision does not permit.
+    subject("jax", jax_matmul, framework="jax", dtypes=("float16",)),
     subject("tf32", Matmul(products.tf32), dtypes=FLOAT32, precision=("tf32",)),
     subject("bf16x1", Matmul(partial(products.multipass, count=1)), dtypes=FLOAT32, precision=("bf16x1",)),
     subject("bf16x3", Matmul(partial(products.multipass, count=2)), dtypes=FLOAT32, precision=("bf16x3",)),
