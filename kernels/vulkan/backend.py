@@ -1,0 +1,101 @@
+"""WGSL kernels through wgpu, on a Vulkan GPU or emulated on a software driver such as lavapipe."""
+
+import os
+from collections.abc import Sequence
+from contextlib import suppress
+from functools import partial
+from importlib.metadata import version
+from pathlib import Path
+from typing import Any
+
+from goldref.kernels.backend import Backend, BackendUnavailableError, Device, Kernel
+from goldref.kernels.vulkan.attention import sdpa
+from goldref.kernels.vulkan.delta_rule import delta_rule
+from goldref.kernels.vulkan.gpu import Gpu
+from goldref.kernels.vulkan.matmul import matmul
+from goldref.kernels.vulkan.moe import moe
+from goldref.kernels.vulkan.polar_express import polar_express
+from goldref.kernels.vulkan.self_test import self_test
+from goldref.kernels.vulkan.source import SHADERS
+
+EMULATED_MAX_WORK = {"matmul": 3e8, "sdpa": 3e8, "delta_rule": 1e8, "moe": 3e8, "polar_express": 3e8}
+#: Environment variables that choose the driver or change the code that lavapipe generates.
+SETTINGS = ("VK_DRIVER_FILES", "VK_ICD_FILENAMES", "LP_NATIVE_VECTOR_WIDTH")
+
+
+def vulkan_adapters() -> list[Any]:
+    import wgpu
+    from wgpu.backends.wgpu_native.extras import set_instance_extras
+
+    # Left to probe OpenGL too, wgpu loads an LLVM that makes a later `import triton` crash. The choice can be made only
+    # once in a process, and raises after that.
+    with suppress(RuntimeError):
+        set_instance_extras(backends=["Vulkan"])
+    return [adapter for adapter in wgpu.gpu.enumerate_adapters_sync() if adapter.info["backend_type"] == "Vulkan"]
+
+
+def choose_adapter(adapters: Sequence[Any], *, emulate: bool, worker: int) -> Any:
+    """A software adapter to emulate, or else the worker's turn among the hardware ones, discrete GPUs first."""
+    software = [adapter for adapter in adapters if adapter.info["adapter_type"] == "CPU"]
+    hardware = [adapter for adapter in adapters if adapter.info["adapter_type"] != "CPU"]
+    if emulate:
+        if not software:
+            raise BackendUnavailableError(
+                "no software Vulkan driver to emulate on: install lavapipe (Debian's mesa-vulkan-drivers, "
+                "or conda-forge's mesa-lavapipe with libvulkan-loader)"
+            )
+        return software[0]
+    if not hardware:
+        found = f" ({software[0].info['device']} is software, not hardware)" if software else ""
+        raise BackendUnavailableError(
+            f"no Vulkan GPU was found{found}: install the GPU's Vulkan driver and the loader (Debian's libvulkan1), "
+            "or pass --emulate to run the same shaders on lavapipe"
+        )
+    hardware.sort(key=lambda adapter: adapter.info["adapter_type"] != "DiscreteGPU")
+    return hardware[worker % len(hardware)]
+
+
+class VulkanBackend(Backend):
+    name = "vulkan"
+    requires = ("wgpu",)
+
+    def __init__(self, shaders: Path = SHADERS) -> None:
+        self._shaders = shaders
+        self._gpu: Gpu | None = None
+
+    @property
+    def gpu(self) -> Gpu:
+        if self._gpu is None:
+            raise RuntimeError("the vulkan backend has no device until open() is called")
+        return self._gpu
+
+    def open(self, *, emulate: bool, worker: int = 0) -> Device:
+        adapter = choose_adapter(vulkan_adapters(), emulate=emulate, worker=worker)
+        self._gpu = Gpu(adapter, self._shaders)
+        return Device(
+            name=adapter.info["device"],
+            driver=f"{adapter.info['vendor']} {adapter.info['description']}",
+            emulated=emulate,
+            libraries={"wgpu": version("wgpu")},
+            settings={name: os.environ[name] for name in SETTINGS if name in os.environ},
+            max_work=EMULATED_MAX_WORK if emulate else {},
+        )
+
+    def self_test(self) -> None:
+        self_test(self.gpu)
+
+    def kernels(self) -> Sequence[Kernel]:
+        return [
+            Kernel(
+                "wgsl",
+                function.__name__,
+                partial(function, self.gpu),
+                precision=("flush-subnormals",),  # Vulkan lets a driver flush them, and WGSL cannot ask it not to.
+                form="recurrent" if function is delta_rule else None,
+                deterministic=True,
+            )
+            for function in (matmul, sdpa, delta_rule, moe, polar_express)
+        ]
+
+
+BACKEND = VulkanBackend()
