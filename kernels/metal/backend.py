@@ -18,7 +18,7 @@ if TYPE_CHECKING:
 _OPS = ("matmul", "sdpa", "delta_rule", "moe", "polar_express")
 
 # About a fifth of a second of emulation each.
-_MAX_WORK = {"matmul": 1e8, "sdpa": 1e8, "delta_rule": 2e7, "moe": 5e7, "polar_express": 1e8}
+_MAX_WORK = dict.fromkeys(_OPS, 5e7) | {"delta_rule": 1e7}
 
 
 class MetalBackend(Backend):

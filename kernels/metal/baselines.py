@@ -69,7 +69,7 @@ def polar_express(
 ) -> mx.array:
     tall = x.shape[-2] > x.shape[-1]
     wide = (x.swapaxes(-1, -2) if tall else x).astype(mx.float32)
-    iterate = (wide / (norm_scale * mx.linalg.norm(wide, axis=(-2, -1), keepdims=True) + eps)).astype(x.dtype)
+    iterate = (wide / (norm_scale * mx.linalg.norm(wide, axis=[-2, -1], keepdims=True) + eps)).astype(x.dtype)
     for a, b, c in coefficients:
         gram = iterate @ iterate.swapaxes(-1, -2)
         iterate = mx.addmm(iterate, mx.addmm(gram, gram, gram, alpha=c, beta=b), iterate, beta=a)

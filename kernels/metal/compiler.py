@@ -21,6 +21,7 @@ _FLAGS = (
     "-fno-exceptions",
     "-fno-strict-aliasing",
     "-fcf-protection=none",  # A shadow stack would not follow the fibers.
+    "-fvisibility=hidden",  # Otherwise g++ shares an inline function's statics among all loaded objects.
     "-Werror=narrowing",
     "-fPIC",
 )

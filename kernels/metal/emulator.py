@@ -47,7 +47,7 @@ def to_cpp(shader: Shader, template_arguments: str) -> str:
         arguments.append(by_role.get(parameter.role, pointer))
     return f"""#line 1 "{shader.name}.metal"
 {text}
-extern "C" void run_thread(emulator::Machine* machine) {{
+EXPORTED void run_thread(emulator::Machine* machine) {{
   emulator::machine = machine;
   {template_arguments}
   {shader.name}{f"<{', '.join(shader.template)}>" if shader.template else ""}({", ".join(arguments)});
@@ -111,7 +111,7 @@ class _Buffer:
     @classmethod
     def holding(cls, array: mx.array) -> "_Buffer":
         buffer = cls(array.nbytes, _MARGIN_BYTES if array.ndim else array.nbytes)
-        buffer.contents[:] = np.frombuffer(memoryview(mx.contiguous(array)).tobytes(), np.uint8)
+        buffer.contents[:] = np.asarray(mx.contiguous(array).flatten().view(mx.uint8))
         return buffer
 
     def margins_are_intact(self) -> bool:

@@ -125,7 +125,7 @@ struct FlushSubnormals {
 }  // namespace
 
 // Returns what went wrong, or an empty string.
-extern "C" const char* run_grid(ThreadFunction function, void* const* arguments, const unsigned* grid, unsigned threads) {
+EXPORTED const char* run_grid(ThreadFunction function, void* const* arguments, const unsigned* grid, unsigned threads) {
   if (threads == 0 || threads > MAX_THREADS || threads % SIMD_WIDTH != 0) {
     return "a threadgroup must be whole simdgroups, and at most 1024 threads";
   }

@@ -1,5 +1,7 @@
 // What a kernel's shared object and the scheduler in emulator_fibers.cpp know of each other.
 
+#define EXPORTED extern "C" __attribute__((visibility("default")))
+
 namespace emulator {
 
 constexpr unsigned SIMD_WIDTH = 32;

@@ -272,7 +272,7 @@ def _normalize(launch: Launcher, x: mx.array, norm_scale: float, eps: float) -> 
     matrices, size = math.prod(x.shape[:-2]), math.prod(x.shape[-2:])
     chunk_size = max(_SMALLEST_CHUNK, blocks(size, _MOST_CHUNKS))
     chunks = blocks(size, chunk_size)
-    chunked = {"x": mx.contiguous(x), "size": size, "chunk_size": chunk_size, "chunks": chunks}
+    chunked = {"x": x.flatten(-2), "size": size, "chunk_size": chunk_size, "chunks": chunks}
     units, squares = launch(
         "polar_squares",
         (blocks(chunks, launch.shader("polar_squares").constants["SIMDGROUPS"]), matrices, 1),

@@ -1,0 +1,42 @@
+"""Small and edited Metal sources, for the tests of the metal backend."""
+
+import os
+import shlex
+import shutil
+from importlib.util import find_spec
+
+import pytest
+
+from goldref.kernels.metal.shader import SHADERS, read_source
+
+SHADER_NAMES = sorted(path.stem for path in SHADERS.glob("*.metal"))
+
+needs_emulator = pytest.mark.skipif(
+    find_spec("mlx") is None or shutil.which(shlex.split(os.environ.get("CXX") or "c++")[0]) is None,
+    reason="emulating Metal needs MLX and a C++ compiler",
+)
+
+
+def small_shader(body="", header="", parameters=""):
+    """A kernel named `small` that reads `x` and writes `y`; `worker` is the thread's index."""
+    return f"""{read_source(SHADERS / "common.h")}
+{header}
+template <typename T>
+[[kernel]] void small(
+    const device T* x,
+    {parameters}
+    device T* y,
+    uint thread_index_in_threadgroup [[thread_index_in_threadgroup]]) {{
+  const int worker = int(thread_index_in_threadgroup);
+  {body}
+}}
+"""
+
+
+def edited_copy(folder, destination, file, old, new):
+    """A copy of `folder` in which `old`, which must occur once in `file`, is replaced."""
+    shutil.copytree(folder, destination)
+    text = (folder / file).read_text()
+    assert text.count(old) == 1, f"{old!r} occurs {text.count(old)} times in {file}"
+    (destination / file).write_text(text.replace(old, new))
+    return destination
