@@ -13,7 +13,7 @@ NumPy, rounds buffers up to a few bucket sizes, and compiles each program once p
 import inspect
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from functools import wraps
+from functools import partial, wraps
 from typing import Any, TypeAlias
 
 import jax
@@ -21,6 +21,8 @@ import jax.numpy as jnp
 import numpy as np
 from jax.experimental import pallas as pl
 from jax.experimental.pallas import tpu as pltpu
+
+from goldref.kernels.tpu.interpreter import COMPILER_OPTIONS, call_on_bits
 
 Array: TypeAlias = Any
 Ref: TypeAlias = Any
@@ -34,8 +36,6 @@ VMEM_LIMIT = 48 * 2**20
 BUCKETS = (2, 8, 32)
 #: The same for stacked heads, where a bucket costs no more than its own length.
 STACK_BUCKETS = (16, 128)
-#: By default XLA drops a rounding to bfloat16 that is followed by a widening, which a TPU kernel would carry out.
-EMULATOR_OPTIONS = {"xla_allow_excess_precision": False}
 
 SCALARS = pl.BlockSpec(memory_space=pltpu.SMEM)
 
@@ -96,13 +96,13 @@ class Target:
         """A Pallas call whose last `sequential` grid axes run in order, and whose first `tables` arguments are int32
         arrays that the index maps can read."""
         semantics = ("parallel",) * (len(grid) - sequential) + ("arbitrary",) * sequential
-        return pl.pallas_call(
-            body,
-            out_shape=out_shape,
+        call = partial(
+            pl.pallas_call,
             grid_spec=pltpu.PrefetchScalarGridSpec(num_scalar_prefetch=tables, grid=tuple(grid), **specs),
             compiler_params=pltpu.CompilerParams(dimension_semantics=semantics, vmem_limit_bytes=VMEM_LIMIT),
             interpret=self.interpret,
         )
+        return partial(call_on_bits, call, body, out_shape) if self.bucketed else call(body, out_shape)
 
 
 TPU = Target()
@@ -136,7 +136,7 @@ def staged(*static: str) -> Callable[[Callable[..., Any]], Callable[..., Any]]:
 def program(function: Callable[..., Any]) -> Callable[..., Any]:
     """Marks a launch `f(target, grid, *arrays, **constants)`."""
     constants = inspect.getfullargspec(function).kwonlyargs
-    compiled = jax.jit(function, static_argnames=("target", *constants), compiler_options=EMULATOR_OPTIONS)
+    compiled = jax.jit(function, static_argnames=("target", *constants), compiler_options=COMPILER_OPTIONS)
 
     @wraps(function)
     def run(target: Target, grid: Grid, *arrays: Any, **constants: Any) -> Any:
