@@ -7,7 +7,7 @@ import triton
 import triton.language as tl
 
 from goldref.kernels.cuda.primitives import block_indices, dot, tanh
-from goldref.kernels.cuda.tiles import Tiles, cover, cover_head, on_hopper
+from goldref.kernels.cuda.tiles import Tiles, cover, cover_head, launch_options, on_hopper
 from goldref.kernels.shapes import sdpa_shape
 
 LOG2_E = tl.constexpr(math.log2(math.e))
@@ -200,9 +200,6 @@ def sdpa(
         KEYS=tiles.depth,
         HEAD_BLOCK=head_block,
         VALUE_BLOCK=tiles.columns,
-        num_warps=tiles.warps,
-        num_stages=tiles.stages,
-        # Fused into the subtraction of the peak, a score would skip its rounding and could exceed that peak by far.
-        enable_fp_fusion=False,
+        **launch_options(tiles.warps, tiles.stages),
     )
     return out

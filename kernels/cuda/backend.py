@@ -13,7 +13,7 @@ EMULATE_HINT = "or pass --emulate to run the same kernels through Triton's inter
 #: Each is about a second of interpreting.
 MAX_EMULATED_WORK = {"matmul": 1e8, "sdpa": 3e7, "delta_rule": 1e7, "moe": 3e7, "polar_express": 1e8}
 #: Variables that change what Triton compiles, or what cuBLAS does in the baselines.
-ENVIRONMENT = ("TRITON_DEFAULT_FP_FUSION", "TRITON_F32_DEFAULT", "TRITON_PTXAS_PATH", "NVIDIA_TF32_OVERRIDE")
+ENVIRONMENT = ("TRITON_PTXAS_PATH", "NVIDIA_TF32_OVERRIDE")
 
 
 def _claim_gpu(worker: int) -> int:

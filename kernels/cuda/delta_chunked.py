@@ -17,7 +17,7 @@ import triton
 import triton.language as tl
 
 from goldref.kernels.cuda.primitives import dot, exp_rounded
-from goldref.kernels.cuda.tiles import cover, cover_head
+from goldref.kernels.cuda.tiles import cover, cover_head, launch_options
 from goldref.kernels.shapes import DeltaRuleShape
 
 
@@ -89,7 +89,8 @@ def across_chunks_kernel(
     inverses: tl.tensor,
     attentions: tl.tensor,
     offsets: tl.tensor,
-    states: tl.tensor,
+    initial: tl.tensor,
+    final: tl.tensor,
     out: tl.tensor,
     scale: tl.tensor,
     KEY_HEADS: tl.constexpr,
@@ -104,19 +105,18 @@ def across_chunks_kernel(
     sequence, head = tl.program_id(0) // VALUE_HEADS, tl.program_id(0) % VALUE_HEADS
     steps, dims = tl.arange(0, CHUNK), tl.arange(0, KEY_BLOCK)
     columns = (tl.program_id(1) * COLUMNS + tl.arange(0, COLUMNS))[None, :]
-    state_tile = states + (tl.program_id(0).to(tl.int64) * KEY_DIM + dims[:, None]) * VALUE_DIM + columns
+    state_at = (tl.program_id(0).to(tl.int64) * KEY_DIM + dims[:, None]) * VALUE_DIM + columns
     live_state = (dims[:, None] < KEY_DIM) & (columns < VALUE_DIM)
-    state = tl.load(state_tile, live_state, other=0.0)
+    state = tl.load(initial + state_at, live_state, other=0.0)
 
+    later = steps[None, :] > steps[:, None]
     end = tl.load(offsets + sequence + 1)
     for start in range(tl.load(offsets + sequence), end, CHUNK):
         # Tokens past the end load as g = 0 and beta = 0, which leave the state alone.
         tokens = tl.cast(start, tl.int64) + steps
-        gate_at = g + tokens * VALUE_HEADS + head
-        gates = tl.load(gate_at, tokens < end, other=0.0)
-        next_gates = tl.load(gate_at + VALUE_HEADS, (tokens + 1 < end) & (steps + 1 < CHUNK), other=0.0)
-        decay_from_start = tl.exp(tl.cumsum(gates, 0))[:, None]
-        decay_to_end = tl.exp(tl.cumsum(next_gates, 0, reverse=True))[:, None]
+        gates = tl.load(g + tokens * VALUE_HEADS + head, tokens < end, other=0.0)
+        decay_from_start = tl.exp(tl.sum(tl.where(later, 0.0, gates[None, :]), 1, keep_dims=True))
+        decay_to_end = tl.exp(tl.sum(tl.where(later, gates[None, :], 0.0), 1, keep_dims=True))
 
         live = (tokens < end)[:, None]
         rows = (tokens * VALUE_HEADS + head)[:, None]
@@ -132,46 +132,47 @@ def across_chunks_kernel(
         # The state stays out of the product's accumulator, which truncates on tensor cores.
         written = dot(tl.trans(key), decay_to_end * updates, None, TF32)
         state = tl.fma(state, exp_rounded(tl.sum(gates, 0)), written)
-    tl.store(state_tile, state, live_state)
+    tl.store(final + state_at, state, live_state)
 
 
 def launch(
     shape: DeltaRuleShape,
     inputs: tuple[torch.Tensor, ...],
     offsets: torch.Tensor,
-    states: torch.Tensor,
+    initial: torch.Tensor,
+    final: torch.Tensor,
     out: torch.Tensor,
     scale: float,
 ) -> None:
-    """Fill `out` and advance `states`, from contiguous (q, k, v, g, beta)."""
+    """Fill `out` and `final`, from contiguous (q, k, v, g, beta) and `initial`."""
     q, k, _, g, beta = inputs
     key_block = cover_head(shape.key_dim)
     chunk = 32 if key_block <= 128 else 16
-    columns = cover(shape.value_dim, most=64 if key_block <= 64 else chunk)
+    columns = cover(shape.value_dim, most=32 if key_block <= 64 else 16)
     spans = [(start, end) for first, end in pairwise(shape.offsets) for start in range(first, end, chunk)]
-    inverses, attentions = states.new_empty((2, *g.shape, chunk))
+    inverses, attentions = final.new_empty((2, *g.shape, chunk))
     common = {
         "KEY_HEADS": shape.key_heads,
         "VALUE_HEADS": shape.value_heads,
         "KEY_DIM": shape.key_dim,
         "CHUNK": chunk,
         "TF32": out.dtype != torch.float32,
+        **launch_options(warps=4 if key_block <= 32 else 8, stages=1),
     }
     within_chunk_kernel[(len(spans) * shape.value_heads,)](
         q, k, g, beta, offsets.new_tensor(spans), inverses, attentions, DEPTH=min(key_block, 64), **common
     )
-    across_chunks_kernel[len(states) * shape.value_heads, triton.cdiv(shape.value_dim, columns)](
+    across_chunks_kernel[len(final) * shape.value_heads, triton.cdiv(shape.value_dim, columns)](
         *inputs,
         inverses,
         attentions,
         offsets,
-        states,
+        initial,
+        final,
         out,
         scale,
         VALUE_DIM=shape.value_dim,
         KEY_BLOCK=key_block,
         COLUMNS=columns,
-        num_warps=4 if key_block <= 64 else 8,
-        num_stages=1,
         **common,
     )

@@ -5,7 +5,7 @@ import triton
 import triton.language as tl
 
 from goldref.kernels.cuda.primitives import exp_rounded
-from goldref.kernels.cuda.tiles import cover, cover_head
+from goldref.kernels.cuda.tiles import cover, cover_head, launch_options
 from goldref.kernels.shapes import DeltaRuleShape
 
 #: State entries per program: 32 registers for each thread of four warps.
@@ -20,7 +20,8 @@ def recurrent_kernel(
     g: tl.tensor,
     beta: tl.tensor,
     offsets: tl.tensor,
-    states: tl.tensor,
+    initial: tl.tensor,
+    final: tl.tensor,
     out: tl.tensor,
     scale: tl.tensor,
     KEY_HEADS: tl.constexpr,
@@ -45,8 +46,8 @@ def recurrent_kernel(
     key_at = (first * KEY_HEADS + heads // (VALUE_HEADS // KEY_HEADS)) * KEY_DIM + dims
     gate_at = first * VALUE_HEADS + heads
     value_at = gate_at * VALUE_DIM + columns
-    state_tile = states + ((sequence * VALUE_HEADS + heads) * KEY_DIM + dims) * VALUE_DIM + columns
-    state = tl.load(state_tile, live_keys & live_values, other=0.0)
+    state_at = ((sequence * VALUE_HEADS + heads) * KEY_DIM + dims) * VALUE_DIM + columns
+    state = tl.load(initial + state_at, live_keys & live_values, other=0.0)
     for _ in range(first, end):
         query = tl.load(q + key_at, live_keys, other=0.0).to(tl.float32)
         key = tl.load(k + key_at, live_keys, other=0.0).to(tl.float32)
@@ -58,25 +59,27 @@ def recurrent_kernel(
         key_at += KEY_HEADS * KEY_DIM
         gate_at += VALUE_HEADS
         value_at += VALUE_HEADS * VALUE_DIM
-    tl.store(state_tile, state, live_keys & live_values)
+    tl.store(final + state_at, state, live_keys & live_values)
 
 
 def launch(
     shape: DeltaRuleShape,
     inputs: tuple[torch.Tensor, ...],
     offsets: torch.Tensor,
-    states: torch.Tensor,
+    initial: torch.Tensor,
+    final: torch.Tensor,
     out: torch.Tensor,
     scale: float,
 ) -> None:
-    """Fill `out` and advance `states`, from contiguous (q, k, v, g, beta)."""
+    """Fill `out` and `final`, from contiguous (q, k, v, g, beta) and `initial`."""
     key_block = cover_head(shape.key_dim, least=1)
     columns = cover(shape.value_dim, least=1, most=STATE_TILE // key_block)
     heads = cover(shape.value_heads, least=1, most=STATE_TILE // (key_block * columns))
-    recurrent_kernel[len(states) * triton.cdiv(shape.value_heads, heads), triton.cdiv(shape.value_dim, columns)](
+    recurrent_kernel[len(final) * triton.cdiv(shape.value_heads, heads), triton.cdiv(shape.value_dim, columns)](
         *inputs,
         offsets,
-        states,
+        initial,
+        final,
         out,
         scale,
         KEY_HEADS=shape.key_heads,
@@ -86,4 +89,5 @@ def launch(
         HEADS=heads,
         KEY_BLOCK=key_block,
         COLUMNS=columns,
+        **launch_options(),
     )

@@ -8,7 +8,7 @@ import triton.language as tl
 
 from goldref.kernels.cuda import delta_chunked, delta_recurrent
 from goldref.kernels.cuda.primitives import block_indices
-from goldref.kernels.cuda.tiles import cover_head
+from goldref.kernels.cuda.tiles import cover_head, launch_options
 from goldref.kernels.shapes import delta_rule_shape
 
 Result = tuple[torch.Tensor, torch.Tensor]
@@ -30,7 +30,9 @@ def _normalized(x: torch.Tensor) -> torch.Tensor:
     out = torch.empty_like(x, dtype=torch.float32)
     row_count, block = x.shape[:-1].numel(), cover_head(x.shape[-1])
     rows = 4096 // block
-    l2norm_kernel[(triton.cdiv(row_count, rows),)](x, out, row_count, DIM=x.shape[-1], ROWS=rows, BLOCK=block)
+    l2norm_kernel[(triton.cdiv(row_count, rows),)](
+        x, out, row_count, DIM=x.shape[-1], ROWS=rows, BLOCK=block, **launch_options()
+    )
     return out
 
 
@@ -53,16 +55,15 @@ def _entry_point(launch: Callable[..., None]) -> Callable[..., Result]:
         """
         shape = delta_rule_shape(q, k, v, g, beta, initial_state, cu_seqlens)
         out = q.new_empty(v.shape)
-        # The kernels see one packed run of tokens, and update the state in place.
+        # The kernels see one packed run of tokens.
         offsets = torch.tensor(shape.offsets, dtype=torch.int64, device=q.device)
-        state = q.new_zeros(shape.state, dtype=torch.float32)
-        if initial_state is not None:
-            state.copy_(initial_state)
+        final = q.new_empty(shape.state, dtype=torch.float32)
+        initial = torch.zeros_like(final) if initial_state is None else initial_state.float().contiguous()
         q, k, v, g, beta = (x.contiguous() for x in (q, k, v, g, beta))
         if l2norm:
             q, k = _normalized(q), _normalized(k)
-        launch(shape, (q, k, v, g, beta), offsets, state, out, float(scale))
-        return out, state
+        launch(shape, (q, k, v, g, beta), offsets, initial, final, out, float(scale))
+        return out, final
 
     return delta_rule
 

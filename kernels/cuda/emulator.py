@@ -8,7 +8,7 @@ ignores tf32, keeps float arguments in double precision, and follows any pointer
 import functools
 import itertools
 import warnings
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager
 from dataclasses import replace
 from types import SimpleNamespace
@@ -93,7 +93,7 @@ def _bounds_checked(access: Callable[..., Any], mask_at: int) -> Callable[..., A
 
 
 #: Methods of the interpreter's builder, and what replaces them.
-REPAIRS: Mapping[str, Callable[..., Any]] = {
+REPAIRS: dict[str, Callable[..., Any]] = {
     "cast_impl": _cast,
     "binary_op": _binary,
     "get_bf16": lambda builder, value: _handle(np.array([value], np.float32), tl.bfloat16),
@@ -155,7 +155,8 @@ def _interpreting() -> Iterator[None]:
     builder = interpreter.interpreter_builder
     with ExitStack() as stack:
         stack.enter_context(_stand_in_gpu(EMULATED_ARCH, _interpret))
-        stack.enter_context(patch.multiple(InterpreterBuilder, create=True, **REPAIRS))
+        for method, repair in REPAIRS.items():
+            stack.enter_context(patch.object(InterpreterBuilder, method, repair, create=True))
         # A GPU is silent about overflow and NaN, in masked lanes above all.
         stack.enter_context(warnings.catch_warnings(action="ignore"))
         stack.enter_context(np.errstate(all="ignore"))
@@ -165,6 +166,8 @@ def _interpreting() -> Iterator[None]:
         stack.enter_context(patch.object(interpreter, "_get_np_dtype", _numpy_dtype))
         stack.enter_context(patch.object(builder, "options", replace(builder.options, sanitize_overflow=False)))
         stack.callback(interpreter._patch_lang(SimpleNamespace(__globals__={"tl": tl, "core": tl.core})).restore)
+        # Triton 3.6 reads loop bounds in a way that NumPy 2.4 refuses.
+        stack.enter_context(patch.object(tl.tensor, "__index__", lambda scalar: scalar.handle.data.item()))
         yield
 
 

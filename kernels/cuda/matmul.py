@@ -7,7 +7,7 @@ import triton
 import triton.language as tl
 
 from goldref.kernels.cuda.primitives import block_indices, dot
-from goldref.kernels.cuda.tiles import Tiles, on_hopper, product_tiles
+from goldref.kernels.cuda.tiles import Tiles, launch_options, on_hopper, product_tiles
 from goldref.kernels.shapes import matmul_shape
 
 #: Consecutive programs walk down this many row blocks before moving right, so that they share operands in L2.
@@ -96,8 +96,7 @@ def batched_product(
         COLUMNS=tiles.columns,
         DEPTH=tiles.depth,
         TF32=tf32,
-        num_warps=tiles.warps,
-        num_stages=tiles.stages,
+        **launch_options(tiles.warps, tiles.stages),
     )
     return out
 

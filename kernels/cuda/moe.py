@@ -9,7 +9,7 @@ import triton
 import triton.language as tl
 
 from goldref.kernels.cuda.primitives import block_indices, dot
-from goldref.kernels.cuda.tiles import cover, product_tiles
+from goldref.kernels.cuda.tiles import cover, launch_options, product_tiles
 from goldref.kernels.shapes import moe_shape
 
 
@@ -161,8 +161,7 @@ class _Schedule:
             COLUMNS=columns,
             DEPTH=tiles.depth,
             TF32=x.dtype != w.dtype,
-            num_warps=tiles.warps,
-            num_stages=tiles.stages,
+            **launch_options(tiles.warps, tiles.stages),
         )
         return out
 
@@ -195,6 +194,7 @@ def moe(
         RENORMALIZE=bool(renormalize),
         TOKENS=token_block,
         EXPERTS=cover(experts),
+        **launch_options(),
     )
 
     schedule = _Schedule(route_experts, experts)
@@ -204,6 +204,14 @@ def moe(
 
     out, columns = x.new_empty((tokens, hidden)), cover(hidden, most=256)
     combine_kernel[triton.cdiv(tokens, 4096 // columns), triton.cdiv(hidden, columns)](
-        route_outputs, route_weights, out, tokens, hidden, top_k, TOKENS=4096 // columns, COLUMNS=columns
+        route_outputs,
+        route_weights,
+        out,
+        tokens,
+        hidden,
+        top_k,
+        TOKENS=4096 // columns,
+        COLUMNS=columns,
+        **launch_options(),
     )
     return out

@@ -9,6 +9,7 @@ import triton.language as tl
 
 from goldref.kernels.cuda.matmul import batched_product
 from goldref.kernels.cuda.primitives import block_indices
+from goldref.kernels.cuda.tiles import launch_options
 from goldref.kernels.shapes import polar_shape
 
 BLOCK = tl.constexpr(4096)
@@ -47,8 +48,8 @@ def _normalized(x: torch.Tensor, norm_scale: float, eps: float) -> torch.Tensor:
     batch, rows, columns = x.shape
     grid = batch, min(triton.cdiv(rows * columns, BLOCK.value), MAX_PARTS.value)
     partial_sums, out = x.new_empty(grid, dtype=torch.float64), x.new_empty(x.shape)
-    sum_squares_kernel[grid](x, partial_sums, rows * columns)
-    normalize_kernel[grid](x, partial_sums, out, rows * columns, float(norm_scale), float(eps))
+    sum_squares_kernel[grid](x, partial_sums, rows * columns, **launch_options())
+    normalize_kernel[grid](x, partial_sums, out, rows * columns, float(norm_scale), float(eps), **launch_options())
     return out
 
 

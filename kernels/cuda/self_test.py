@@ -7,6 +7,7 @@ import triton
 import triton.language as tl
 
 from goldref.kernels.backend import SelfTestError
+from goldref.kernels.cuda.tiles import launch_options
 
 SIZE = tl.constexpr(16)
 
@@ -36,7 +37,7 @@ def last_index_kernel(out: tl.tensor, count: tl.tensor) -> None:
 
 def _square(x: torch.Tensor, precision: str, device: str) -> torch.Tensor:
     out = torch.zeros(x.shape, device=device)
-    square_kernel[(1,)](x.to(device), out, PRECISION=precision)
+    square_kernel[(1,)](x.to(device), out, PRECISION=precision, **launch_options())
     return out.cpu()
 
 
@@ -48,7 +49,7 @@ def _probes(device: str) -> Iterator[tuple[str, torch.Tensor, torch.Tensor]]:
         x = 1 + torch.arange(size) * torch.finfo(dtype).eps / 4
         x[-1] = 3 * 2.0**-24
         rounded, sums = torch.zeros((2, size), dtype=dtype, device=device)
-        cast_and_add_kernel[(1,)](x.to(device), rounded, sums)
+        cast_and_add_kernel[(1,)](x.to(device), rounded, sums, **launch_options())
         yield f"a cast to {dtype}", rounded.cpu(), x.to(dtype)
         yield f"a {dtype} sum across a barrier", sums.cpu(), x.to(dtype) + x.to(dtype).flip(0)
         integers = torch.arange(size * size).view(size, size) % 61
@@ -59,7 +60,7 @@ def _probes(device: str) -> Iterator[tuple[str, torch.Tensor, torch.Tensor]]:
     yield "a tf32 dot", _square(fine, "tf32", device), torch.eye(size)
 
     last = torch.zeros(1, dtype=torch.int32, device=device)
-    last_index_kernel[(1,)](last, 70_001)
+    last_index_kernel[(1,)](last, 70_001, **launch_options())
     yield "a long loop", last.cpu(), torch.tensor([70_000], dtype=torch.int32)
 
 

@@ -19,6 +19,15 @@ class Tiles(NamedTuple):
     stages: int
 
 
+def launch_options(warps: int = 4, stages: int = 3) -> dict[str, int]:
+    """Options for every launch. Kernels say `tl.fma` where they mean it, and the compiler fuses nothing else.
+
+    Left to it, `scale * score - peak` would skip the rounding that the peak had, and a score of 1e30 would exceed
+    its own peak by 1e22.
+    """
+    return {"num_warps": warps, "num_stages": stages, "enable_fp_fusion": False}
+
+
 def on_hopper() -> bool:
     """Whether a program may use 227 KiB of shared memory. Elsewhere tiles fit the 99 KiB of the smallest GPUs."""
     return triton.runtime.driver.active.get_current_target().arch == 90

@@ -1,0 +1,139 @@
+"""Every Triton kernel through the real compiler, launched by its own host code with the tiles that a GPU would get."""
+
+import importlib
+import pkgutil
+from functools import cache
+
+import pytest
+
+pytest.importorskip("torch")
+pytest.importorskip("triton")
+
+import torch
+
+import goldref.kernels.cuda
+from goldref.kernels.backend import SelfTestError
+from goldref.kernels.cuda.attention import sdpa
+from goldref.kernels.cuda.delta_rule import chunked_delta_rule, recurrent_delta_rule
+from goldref.kernels.cuda.emulator import compiling
+from goldref.kernels.cuda.matmul import matmul, matmul_tf32
+from goldref.kernels.cuda.moe import moe
+from goldref.kernels.cuda.polar_express import polar_express
+from goldref.kernels.cuda.self_test import check_primitives
+
+# sm_80 itself has 163 KiB, but its tiles also serve the GPUs that have 99.
+SHARED_MEMORY = {80: 99 * 1024, 90: 227 * 1024}
+
+
+def tensors(dtype, *shapes):
+    return [torch.empty(shape, dtype=getattr(torch, dtype), device="meta") for shape in shapes]
+
+
+def product(dtype, size, function=matmul):
+    function(*tensors(dtype, (size, size), (size, size)))
+
+
+def attention(dtype, length, dim, **options):
+    sdpa(*tensors(dtype, *[(2, 8, length, dim)] * 3), scale=0.1, **options)
+
+
+def attention_with_every_option(dtype, length, dim):
+    q, k, v, mask = tensors(dtype, (2, 8, length, dim), *[(2, 2, length, dim)] * 2, (length, length))
+    sdpa(q, k, v, scale=0.1, causal=True, mask=mask, window=(64, 0), softcap=30.0, sinks=tensors("float32", (8,))[0])
+
+
+def delta_rules(dtype, tokens, dim):
+    qkv = tensors(dtype, (1, tokens, 2, dim), (1, tokens, 2, dim), (1, tokens, 4, dim))
+    for function in (recurrent_delta_rule, chunked_delta_rule):
+        function(*qkv, *tensors("float32", *[(1, tokens, 4)] * 2), scale=0.1, l2norm=True)
+
+
+def experts(dtype, tokens, count, width):
+    x, *weights = tensors(dtype, (tokens, width), *[(count, width, width)] * 3)
+    moe(x, *tensors("float32", (tokens, count)), *weights, top_k=min(count, 2))
+
+
+def polar(dtype, size):
+    polar_express(*tensors(dtype, (size, size)), coefficients=[(1.875, -1.25, 0.375)], norm_scale=1.01, eps=1e-7)
+
+
+@cache
+def compiled(arch, launch, *args):
+    with compiling(arch) as kernels:
+        launch(*args)
+    return kernels
+
+
+MODEL_SIZED = [
+    (product, 4096),
+    (attention, 4096, 128),
+    (delta_rules, 64, 128),
+    (experts, 1024, 8, 512),
+    (polar, 4096),
+]
+LAUNCHES = [
+    *[(launch, dtype, *sizes) for dtype in ("float32", "bfloat16") for launch, *sizes in MODEL_SIZED],
+    (attention_with_every_option, "float32", 256, 512),
+    (attention_with_every_option, "float16", 256, 128),
+    (attention, "bfloat16", 256, 512),
+    (delta_rules, "float32", 64, 512),
+    (experts, "float16", 1024, 8, 512),
+]
+
+
+def name(launch):
+    return "-".join(map(str, (launch[0].__name__, *launch[1:])))
+
+
+@pytest.mark.parametrize("arch", SHARED_MEMORY)
+@pytest.mark.parametrize("launch", LAUNCHES, ids=name)
+def test_compiles_to_a_cubin_that_fits_and_keeps_its_precision(arch, launch):
+    kernels = compiled(arch, *launch)
+    assert kernels
+    for kernel in kernels:
+        assert kernel.asm["cubin"].startswith(b"\x7fELF")
+        assert f".target sm_{arch}" in kernel.asm["ptx"]
+        assert kernel.metadata.shared <= SHARED_MEMORY[arch], kernel.name
+        assert not kernel.metadata.enable_fp_fusion, kernel.name
+        if "float32" in launch:
+            assert ".tf32" not in kernel.asm["ptx"], kernel.name
+
+
+def test_no_kernel_is_left_out():
+    package = goldref.kernels.cuda
+    modules = [m.name for m in pkgutil.iter_modules(package.__path__) if m.name != "self_test"]
+    names = {name for module in modules for name in vars(importlib.import_module(f"{package.__name__}.{module}"))}
+    launched = {kernel.name for launch, *sizes in MODEL_SIZED for kernel in compiled(80, launch, "float32", *sizes)}
+    assert launched == {name for name in names if name.endswith("_kernel")}
+
+
+def test_the_self_test_compiles():
+    with compiling(80) as kernels, pytest.raises(SelfTestError):  # Nothing runs, so every probe is wrong.
+        check_primitives("cpu")
+    assert {kernel.name for kernel in kernels} == {"cast_and_add_kernel", "square_kernel", "last_index_kernel"}
+
+
+@pytest.mark.parametrize("arch", SHARED_MEMORY)
+def test_the_tf32_variant_does_use_tf32(arch):
+    (kernel,) = compiled(arch, product, "float32", 4096, matmul_tf32)
+    assert ".tf32" in kernel.asm["ptx"]
+    assert kernel.metadata.shared <= SHARED_MEMORY[arch]
+
+
+@pytest.mark.parametrize("launch", [(product, "bfloat16", 4096), (attention, "bfloat16", 4096, 128)], ids=name)
+def test_hopper_gets_wgmma_fed_by_asynchronous_copies(launch):
+    (kernel,) = compiled(90, *launch)
+    assert "wgmma.mma_async" in kernel.asm["ptx"]
+    assert "cp.async.cg" in kernel.asm["ptx"]
+
+
+def test_sizes_of_one_compile():
+    """Triton turns an integer argument of 1 into a constant, which has none of a tensor's methods."""
+    with compiling(90) as kernels:
+        product("float16", 1)
+        attention("float16", 1, 1, mask=tensors("bool", (1, 1))[0], window=(1, 1))
+        delta_rules("float16", 1, 1)
+        experts("float16", 1, 1, 1)
+        polar("float16", 1)
+    assert all(kernel.asm["cubin"] for kernel in kernels)
+    assert len({kernel.name for kernel in kernels}) == 11
