@@ -1,1 +1,40 @@
-"""A golden-reference conformance suite for LLM kernels."""
+"""A golden-reference conformance suite for LLM kernels.
+
+>>> import goldref
+>>> goldref.check("matmul", lambda a, b: a @ b, cases="ones-times-v-*").passed
+True
+"""
+
+from importlib import import_module
+from typing import TYPE_CHECKING
+
+if TYPE_CHECKING:
+    from goldref.api import check
+    from goldref.diagnosis.finding import Diagnosis
+    from goldref.errors import UsageError
+    from goldref.judge.verdict import Result, Verdict
+    from goldref.reference.precision import Precision
+    from goldref.report import Report
+
+__all__ = ["Diagnosis", "Precision", "Report", "Result", "UsageError", "Verdict", "check"]
+
+# pytest imports this package into every run on the machine, so NumPy and the rest wait until they are asked for.
+_HOMES = {
+    "Diagnosis": "diagnosis.finding",
+    "Precision": "reference.precision",
+    "Report": "report",
+    "Result": "judge.verdict",
+    "UsageError": "errors",
+    "Verdict": "judge.verdict",
+    "check": "api",
+}
+
+
+def __getattr__(name: str) -> object:
+    if name not in _HOMES:
+        raise AttributeError(f"module 'goldref' has no attribute {name!r}")
+    return getattr(import_module(f"goldref.{_HOMES[name]}"), name)
+
+
+def __dir__() -> list[str]:
+    return __all__

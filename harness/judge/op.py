@@ -46,12 +46,11 @@ class Op(ABC):
     #: The conventions that change the maths, and so are keywords of the formula.
     formula_conventions: ClassVar[tuple[str, ...]] = ()
 
+    case_groups: ClassVar[tuple[Callable[[], Iterable[Case]], ...]]
+
     @abstractmethod
     def outputs(self, call: Call) -> tuple[OutputSpec, ...]:
         """What a kernel must return, in the canonical layout."""
-
-    @abstractmethod
-    def list_cases(self) -> Iterable[Case]: ...
 
     def to_kernel(self, call: Call, conventions: Conventions) -> Call:
         """The canonical `call`, as a kernel with these conventions wants it."""
@@ -81,7 +80,7 @@ class Op(ABC):
 
     @cached_property
     def _all_cases(self) -> list[Case]:
-        cases = list(self.list_cases())
+        cases = [case for group in self.case_groups for case in group()]
         # Inputs follow from the id, so a new name is a new seed.
         redrawn = [
             replace(case, name=f"{case.name}-draw{draw}", tier="full")

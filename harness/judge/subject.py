@@ -73,6 +73,12 @@ class Subject:
             raise UsageError(f"precision={self.declared!r}: {error}") from error
         return Precision.of([declared, "flush-subnormals"]) if self.arrays.flushes_subnormals else declared
 
+    @property
+    def declarations(self) -> str:
+        """All that it declares, in words."""
+        declared = {"precision": self.precision, **self.conventions, "form": self.form}
+        return ", ".join(f"{name} {value}" for name, value in declared.items() if value is not None)
+
     @cached_property
     def _signature(self) -> inspect.Signature:
         if not callable(self.function):

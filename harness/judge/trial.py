@@ -1,7 +1,8 @@
 """One kernel on one case: the checks that procedures are written in, and the verdict that they add up to."""
 
 from collections.abc import Callable, Collection
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
+from functools import cached_property
 
 import numpy as np
 
@@ -24,14 +25,24 @@ class Trial:
     """Each check raises FailureError or UnsupportedError, or else records what it found."""
 
     subject: Subject
-    #: Randomness for the procedure, apart from that of the inputs.
-    draw: Draw
+    case: Case
+    dtype: str
+    seed: int
     #: Stored exact outputs, by the fingerprint of their call.
     goldens: dict[str, Outputs] = field(default_factory=dict)
     notes: list[str] = field(default_factory=list)
     doubts: list[str] = field(default_factory=list)
     ratios: list[float] = field(default_factory=list)
     nmses: list[float] = field(default_factory=list)
+
+    @cached_property
+    def draw(self) -> Draw:
+        """Randomness for the procedure, apart from that of the inputs."""
+        return Draw(f"{self.case.id} procedure", self.seed, self.dtype)
+
+    def redrawn(self, **sizes: int) -> Call:
+        """Other inputs of the case's family."""
+        return replace(self.case.resized(**sizes), name=f"{self.case.name} redrawn").build(self.dtype, self.seed)
 
     def run(self, call: Call) -> Outputs:
         """The kernel's outputs as float64, once their types, shapes and dtypes have been checked."""
@@ -140,7 +151,7 @@ class Trial:
 def judge(subject: Subject, case: Case, dtype: str, seed: int) -> Result:
     """Run one case. This is the one path from a case to a verdict."""
     call = case.build(dtype, seed)
-    trial = Trial(subject, Draw(f"{case.id} procedure", seed, dtype))
+    trial = Trial(subject, case, dtype, seed)
     if case.golden and (outputs := golden_outputs(subject, case, call)):
         trial.goldens[call.fingerprint] = outputs
     check = None

@@ -14,18 +14,7 @@ from jax.experimental import pallas as pl
 
 from goldref.kernels.shapes import delta_rule_shape
 from goldref.kernels.tpu.delta_forms import CHUNK, Chunk
-from goldref.kernels.tpu.target import (
-    LANES,
-    SCALARS,
-    STACK_BUCKETS,
-    Array,
-    Grid,
-    Ref,
-    Target,
-    program,
-    round_up,
-    staged,
-)
+from goldref.kernels.tpu.target import LANES, SCALARS, Array, Grid, Ref, Target, program, round_up, staged
 
 Form: TypeAlias = Callable[[Chunk, Array], tuple[Array, Array]]
 
@@ -115,7 +104,7 @@ def _packed_delta_rule(
     sequences, value_heads, key_dim, value_dim = state_shape
     key_heads, chunks, slots = q.shape[2], len(packing.lengths), len(packing.tokens)
     key_width, value_width = round_up(key_dim, LANES), round_up(value_dim, LANES)
-    rows = target.capacity(value_heads * max(slots, sequences * key_width), LANES, STACK_BUCKETS)
+    rows = value_heads * max(slots, sequences * key_width)
 
     def by_head(x: Array, width: int) -> Array:
         tokens = xp.pad(x.reshape(-1, *x.shape[2:]), ((0, 1), (0, 0), (0, 0)))

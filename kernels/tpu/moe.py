@@ -16,7 +16,7 @@ from goldref.kernels.shapes import moe_shape
 from goldref.kernels.tpu.elementary import exp, silu
 from goldref.kernels.tpu.matmul import accumulate
 from goldref.kernels.tpu.products import mxu_transposed
-from goldref.kernels.tpu.target import LANES, STACK_BUCKETS, Array, Grid, Ref, Target, program, round_up, staged
+from goldref.kernels.tpu.target import LANES, Array, Grid, Ref, Target, program, round_up, staged
 
 ROWS = 128
 
@@ -163,7 +163,7 @@ def moe(
     groups = _group(xp, target.unstack(chosen, ROWS, (tokens, top_k)).ravel(), experts)
 
     longest = max(len(groups.choices), experts * max(steps_h * tile_h, steps_i * tile_i))
-    stack = partial(target.stack, least_rows=target.capacity(longest, LANES, STACK_BUCKETS))
+    stack = partial(target.stack, shared_rows=longest)
     activations = _project(
         target,
         (steps_i, groups.tiles, steps_h),

@@ -12,18 +12,7 @@ from jax.experimental.pallas import tpu as pltpu
 from goldref.kernels.shapes import SdpaShape, sdpa_shape
 from goldref.kernels.tpu import elementary
 from goldref.kernels.tpu.products import dot
-from goldref.kernels.tpu.target import (
-    LANES,
-    SCALARS,
-    STACK_BUCKETS,
-    Array,
-    Grid,
-    Ref,
-    Target,
-    program,
-    round_up,
-    staged,
-)
+from goldref.kernels.tpu.target import LANES, SCALARS, Array, Grid, Ref, Target, program, round_up, staged
 
 # The scalars. Query i sees key j < KEYS when LOWEST <= j - i <= HIGHEST, which covers `causal` and `window` alike.
 KEYS, LOWEST, HIGHEST, KEY_HEADS, GROUP, QUERY_TILES, KEY_TILES, MASK_STRIDES = range(8)
@@ -165,7 +154,7 @@ def sdpa(
     lowest, highest = keys - queries - min(left, keys), keys - queries + (0 if causal else min(right, queries))
 
     longest = batch * max(query_heads * query_tiles * tile_q, key_heads * key_tiles * tile_k)
-    stack = partial(target.stack, least_rows=target.capacity(longest, LANES, STACK_BUCKETS))
+    stack = partial(target.stack, shared_rows=longest)
     mask_strides = [0] * 4
     if mask is not None:
         strips, mask_strides = _mask_strips(xp, mask, shape, tile_q, tile_k)

@@ -34,8 +34,8 @@ LANES = 128
 VMEM_LIMIT = 48 * 2**20
 #: Buffer lengths in tiles. Longer buffers are a multiple of the last.
 BUCKETS = (2, 8, 32)
-#: The same for stacked heads, where a bucket costs no more than its own length.
-STACK_BUCKETS = (16, 128)
+#: Coarser ones, for a length that several narrow buffers share.
+SHARED_BUCKETS = (16, 128)
 
 SCALARS = pl.BlockSpec(memory_space=pltpu.SMEM)
 
@@ -70,13 +70,17 @@ class Target:
             tiles = next((bucket for bucket in buckets if bucket >= tiles), round_up(tiles, buckets[-1]))
         return tiles * tile
 
-    def stack(self, x: Array, tile: int, columns: int, least_rows: int = 0) -> Array:
-        """[..., R, C] as one matrix of `columns` columns: each R padded to whole tiles with zeros, one below another."""
+    def stack(self, x: Array, tile: int, columns: int, shared_rows: int = 0) -> Array:
+        """[..., R, C] as one matrix of `columns` columns: each R padded to whole tiles with zeros, one below another.
+
+        Buffers that are given the same `shared_rows` get the same bucket, unless they outgrow it.
+        """
         x = x.reshape(-1, *x.shape[-2:])
         count, rows = len(x), round_up(x.shape[1], tile)
         if not self.bucketed:
             return jnp.pad(x, ((0, 0), (0, rows - x.shape[1]), (0, columns - x.shape[2]))).reshape(-1, columns)
-        buffer = np.zeros((max(least_rows, self.capacity(count * rows, tile)), columns), x.dtype)
+        length = self.capacity(max(count * rows, shared_rows), LANES, SHARED_BUCKETS if shared_rows else BUCKETS)
+        buffer = np.zeros((length, columns), x.dtype)
         buffer[: count * rows].reshape(count, rows, columns)[:, : x.shape[1], : x.shape[2]] = x
         return buffer
 

@@ -18,6 +18,8 @@ ENVIRONMENT = {
     "JAX_PLATFORMS": "cpu",
 }
 TOPOLOGIES = ("v5e:2x2", "v6e:2x2")
+#: Attention that must be rejected: its head dimension, its dtype, and a word of the error.
+CONTROLS = {"control-float16": (128, "float16", "f16"), "control-vmem": (16384, "bfloat16", "vmem")}
 
 
 def isolation_faults(environment, interfaces):
@@ -29,18 +31,24 @@ def isolation_faults(environment, interfaces):
 
 
 def compile_all(pattern):
-    """Whether the programs whose names contain `pattern` all compile."""
+    """Whether the programs whose names contain `pattern` all compile, the controls apart."""
     import jax
     from jax.experimental import topologies
 
     from goldref.kernels.tpu.catalog import kernels_for
     from goldref.kernels.tpu.self_test import probe
     from goldref.kernels.tpu.target import TPU
-    from tests.backends.tpu_examples import EXTREME, RAGGED, pairings
+    from tests.backends.tpu_examples import EXTREME, RAGGED, pairings, sdpa
 
     programs = {"self-test": (jax.jit(lambda _: probe(TPU), keep_unused=True), jax.ShapeDtypeStruct((), "int32"))}
     for name, (kernel, dtype, example) in pairings(kernels_for(TPU), RAGGED + EXTREME).items():
         programs[name] = example.jitted(kernel.function), example.specs(dtype)
+
+    # These show that this compiler can refuse, and that float16 is still rightly declared unsupported.
+    attention = next(kernel.function for kernel in kernels_for(TPU) if kernel.op == "sdpa")
+    for name, (head_dim, dtype, _) in CONTROLS.items():
+        example = sdpa(name, (1, 1, 1, 1024, 1024, head_dim, 128))
+        programs[name] = example.jitted(attention), example.specs(dtype)
 
     outcomes = []
     for topology in TOPOLOGIES:
@@ -54,9 +62,12 @@ def compile_all(pattern):
                 fault = "" if "tpu_custom_call" in compiled else "it holds no Mosaic kernel"
             except Exception as error:  # The lowering and the compiler raise unrelated types.
                 fault = f"{type(error).__name__}: {error}"
-            print(topology, name, f"REJECTED {fault}" if fault else "compiled", flush=True)
-            outcomes.append(not fault)
-    print(f"{sum(outcomes)} of {len(outcomes)} programs compiled, with JAX {jax.__version__}")
+            outcomes.append(CONTROLS[name][2] in fault if name in CONTROLS else not fault)
+            summary = f"rejected: {fault[:300] if outcomes[-1] else fault}" if fault else "compiled"
+            print("ok    " if outcomes[-1] else "FAILED", topology, name, summary, flush=True)
+    print(
+        f"{sum(outcomes)} of {len(outcomes)} programs were compiled or rejected as expected, with JAX {jax.__version__}"
+    )
     return bool(outcomes) and all(outcomes)
 
 

@@ -1,0 +1,47 @@
+"""delta_rule, as the judge sees it."""
+
+from types import MappingProxyType
+
+import numpy as np
+
+from goldref.conformance.delta_rule.cases import GROUPS
+from goldref.judge.call import Call, Outputs
+from goldref.judge.op import Conventions, Op, OutputSpec
+from goldref.kernels.shapes import delta_rule_shape
+from goldref.reference import delta_rule
+
+
+class DeltaRule(Op):
+    name = "delta_rule"
+    arrays = ("q", "k", "v", "g", "beta")
+    required = ("scale",)
+    features = MappingProxyType({"initial_state": None, "l2norm": False, "cu_seqlens": None})
+    formula = delta_rule.delta_rule
+    sites = delta_rule.SITES
+    forms = delta_rule.FORMS
+    exact_form = "recurrent"
+    conventions = MappingProxyType(
+        {
+            "heads": ("grouped", "tiled"),
+            "epsilon": ("under-root", "clamp", "after-root", "under-mean"),
+            "state": ("KV", "VK"),
+            "gate": ("log", "decay"),
+        }
+    )
+    formula_conventions = ("heads", "epsilon")
+    case_groups = GROUPS
+
+    def outputs(self, call: Call) -> tuple[OutputSpec, ...]:
+        shape = delta_rule_shape(*call.arrays.values(), cu_seqlens=call.options.get("cu_seqlens"))
+        return OutputSpec("out", call["v"].shape, call.dtype), OutputSpec("final_state", shape.state, "float32")
+
+    def to_kernel(self, call: Call, conventions: Conventions) -> Call:
+        if conventions.get("state") == "VK" and "initial_state" in call.options:
+            call = call.with_(initial_state=call["initial_state"].mT)
+        return call.with_(g=np.exp(call.wide("g"))) if conventions.get("gate") == "decay" else call
+
+    def from_kernel(self, outputs: Outputs, conventions: Conventions) -> Outputs:
+        return (outputs[0], outputs[1].mT) if conventions.get("state") == "VK" else outputs
+
+
+OP = DeltaRule()

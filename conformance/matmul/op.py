@@ -1,0 +1,24 @@
+"""matmul, as the judge sees it."""
+
+from goldref.conformance.matmul.cases import GROUPS
+from goldref.judge.call import Call
+from goldref.judge.op import Op, OutputSpec
+from goldref.kernels.shapes import matmul_shape
+from goldref.reference import matmul
+
+
+class Matmul(Op):
+    name = "matmul"
+    arrays = ("a", "b")
+    formula = matmul.matmul
+    sites = matmul.SITES
+    forms = matmul.FORMS
+    exact_form = "direct"
+    case_groups = GROUPS
+
+    def outputs(self, call: Call) -> tuple[OutputSpec, ...]:
+        shape = matmul_shape(call["a"], call["b"])
+        return (OutputSpec("c", (*shape.batch, shape.m, shape.n), call.dtype),)
+
+
+OP = Matmul()

@@ -1,0 +1,27 @@
+"""polar_express, as the judge sees it."""
+
+from types import MappingProxyType
+
+from goldref.conformance.polar_express.cases import GROUPS
+from goldref.judge.call import Call
+from goldref.judge.op import Op, OutputSpec
+from goldref.reference import polar_express
+
+
+class PolarExpress(Op):
+    name = "polar_express"
+    arrays = ("x",)
+    required = ("coefficients", "norm_scale", "eps")
+    formula = polar_express.polar_express
+    sites = polar_express.SITES
+    forms = polar_express.FORMS
+    exact_form = "gram"
+    conventions = MappingProxyType({"epsilon": ("add", "clamp")})
+    formula_conventions = ("epsilon",)
+    case_groups = GROUPS
+
+    def outputs(self, call: Call) -> tuple[OutputSpec, ...]:
+        return (OutputSpec("out", call["x"].shape, call.dtype),)
+
+
+OP = PolarExpress()

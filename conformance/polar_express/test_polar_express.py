@@ -1,0 +1,15 @@
+"""Every polar_express kernel of the backend, on every case."""
+
+import pytest
+
+from goldref.suite.run import Conforms, GoldenCase, IsCurrent, KernelCase
+
+pytestmark = pytest.mark.op("polar_express")
+
+
+def test_polar_express(kernel_case: KernelCase, conforms: Conforms) -> None:
+    conforms(kernel_case)
+
+
+def test_golden(golden_case: GoldenCase, is_current: IsCurrent) -> None:
+    is_current(golden_case)

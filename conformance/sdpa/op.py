@@ -1,0 +1,52 @@
+"""sdpa, as the judge sees it."""
+
+from types import MappingProxyType
+
+import numpy as np
+
+from goldref.conformance.sdpa.cases import GROUPS
+from goldref.conformance.sdpa.invariants import visible_keys
+from goldref.judge.call import Call, Outputs
+from goldref.judge.op import Conventions, Op, OutputSpec
+from goldref.reference import sdpa
+
+
+class Sdpa(Op):
+    name = "sdpa"
+    arrays = ("q", "k", "v")
+    required = ("scale",)
+    features = MappingProxyType({"causal": False, "mask": None, "window": None, "softcap": None, "sinks": None})
+    formula = sdpa.sdpa
+    sites = sdpa.SITES
+    forms = sdpa.FORMS
+    exact_form = "flash"
+    conventions = MappingProxyType(
+        {
+            "alignment": ("bottom-right", "top-left"),
+            "heads": ("grouped", "tiled"),
+            "empty_rows": ("zeros", "mean", "unspecified"),
+            "layout": ("BHLD", "BLHD", "BHLD-to-BLHD"),
+            "masked_keys": ("finite", "any"),
+        }
+    )
+    formula_conventions = ("alignment", "heads", "empty_rows")
+    case_groups = GROUPS
+
+    def outputs(self, call: Call) -> tuple[OutputSpec, ...]:
+        return (OutputSpec("out", (*call["q"].shape[:-1], call["v"].shape[-1]), call.dtype),)
+
+    def to_kernel(self, call: Call, conventions: Conventions) -> Call:
+        if conventions.get("layout") == "BLHD":
+            return call.with_(**{name: x.swapaxes(1, 2) for name, x in call.arrays.items()})
+        return call
+
+    def from_kernel(self, outputs: Outputs, conventions: Conventions) -> Outputs:
+        return (outputs[0].swapaxes(1, 2),) if conventions.get("layout", "").endswith("BLHD") else outputs
+
+    def interpret(self, call: Call, outputs: Outputs, conventions: Conventions) -> tuple[Call, Outputs]:
+        if conventions.get("empty_rows") == "unspecified":
+            return call, (np.where(visible_keys(call, conventions).any(axis=-1, keepdims=True), outputs[0], 0.0),)
+        return call, outputs
+
+
+OP = Sdpa()

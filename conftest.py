@@ -1,0 +1,3 @@
+"""In the checkout, every run has the suite's options."""
+
+pytest_plugins = ["goldref.suite.options", "pytester"]

@@ -1,0 +1,91 @@
+"""Judging anyone's function."""
+
+import operator
+from collections.abc import Callable, Iterable, Mapping
+from dataclasses import replace
+from fnmatch import fnmatchcase
+from typing import Any
+
+from goldref.diagnosis.diagnose import diagnose
+from goldref.errors import UsageError, require_choice
+from goldref.judge.case import Case
+from goldref.judge.op import Op
+from goldref.judge.subject import Subject
+from goldref.judge.trial import judge
+from goldref.judge.verdict import Verdict
+from goldref.reference.formats import DTYPES
+from goldref.reference.precision import Precision, PrecisionSpec
+from goldref.registry import load_op
+from goldref.report import Report
+
+
+def check(
+    op: str,
+    kernel: Callable[..., Any],
+    *,
+    framework: str = "numpy",
+    dtype: str = "float32",
+    seed: int = 0,
+    device: str | None = None,
+    precision: PrecisionSpec = None,
+    conventions: Mapping[str, str] | None = None,
+    form: str | None = None,
+    deterministic: bool = False,
+    tier: str = "quick",
+    cases: str | Iterable[str] | None = None,
+) -> Report:
+    """Run an op's cases on `kernel`, and judge each against the error of an honest kernel on the same input.
+
+    Args:
+        op: "matmul", "sdpa", "delta_rule", "moe" or "polar_express".
+        kernel: A function with the op's signature. It may lack any keyword that has a default.
+        framework: Whose arrays it takes and returns: "numpy", "torch", "jax" or "mlx".
+        dtype: Of the inputs: "float32", "float16" or "bfloat16".
+        seed: The inputs depend on this and on the case's id, and on nothing else.
+        device: Where the framework is to put the inputs, such as "cuda".
+        precision: A preset such as "tf32", a Precision, or several, for a kernel that rounds more than the default.
+        conventions: Where it differs from the op's canonical meaning, such as {"alignment": "top-left"}.
+        form: One algorithm to be held to, such as "recurrent", in place of the envelope of them all.
+        deterministic: Fail, rather than note, bits that differ between equal calls.
+        tier: "quick", "full" or "huge".
+        cases: Glob patterns for the ids of the cases to run.
+
+    Raises:
+        UsageError: If the arguments, or the kernel's signature, leave nothing to judge. A wrong kernel never raises.
+    """
+    definition = load_op(op)
+    require_choice("dtype", dtype, DTYPES)
+    seed = operator.index(seed)
+    name = getattr(kernel, "__name__", type(kernel).__name__)
+    declarations: dict[str, Any] = {"device": device, "conventions": conventions, "form": form}
+    declarations = {key: value for key, value in declarations.items() if value}
+    subject = Subject(definition, kernel, name, framework, declared=precision, deterministic=deterministic, **declarations)
+
+    again = {"framework": framework, "dtype": dtype, "seed": seed, **declarations}
+    again |= {"precision": Precision.of(precision)} if precision else {}
+    again |= {"deterministic": True} if deterministic else {}
+    results = []
+    for case in _select(definition, dtype, tier, cases):
+        result = judge(subject, case, dtype, seed)
+        if result.verdict is Verdict.FAIL:
+            keywords = again | ({"tier": case.tier} if case.tier != "quick" else {}) | {"cases": case.id}
+            arguments = ", ".join(f"{key}={value!r}" for key, value in keywords.items())
+            rerun = f"goldref.check({op!r}, {name if name.isidentifier() else 'kernel'}, {arguments})"
+            result = replace(result, message=f"{result.message}\n  rerun: {rerun}")
+        results.append(result)
+    return Report(subject, dtype, seed, tuple(results), diagnose(subject, dtype, seed, results))
+
+
+def _select(op: Op, dtype: str, tier: str, patterns: str | Iterable[str] | None) -> list[Case]:
+    available = [case for case in op.cases(tier) if dtype in case.dtypes]
+    if patterns is None:
+        return available
+    selected: set[Case] = set()
+    for pattern in [patterns] if isinstance(patterns, str) else patterns:
+        matching = {case for case in available if fnmatchcase(case.id, pattern) or fnmatchcase(case.name, pattern)}
+        if not matching:
+            raise UsageError(
+                f"no {dtype} case of {op.name} in the {tier} tier matches {pattern!r}; `goldref cases {op.name}` lists them."
+            )
+        selected |= matching
+    return [case for case in available if case in selected]

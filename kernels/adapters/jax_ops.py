@@ -1,0 +1,36 @@
+"""JAX's own matmul and attention."""
+
+from functools import partial
+
+import jax
+
+from goldref.kernels.backend import Kernel
+
+
+def matmul(a: jax.Array, b: jax.Array) -> jax.Array:
+    return jax.numpy.matmul(a, b)
+
+
+@partial(jax.jit, static_argnames=("scale", "causal", "window"))
+def sdpa(
+    q: jax.Array,
+    k: jax.Array,
+    v: jax.Array,
+    *,
+    scale: float,
+    causal: bool = False,
+    mask: jax.Array | None = None,
+    window: tuple[int, int] | None = None,
+) -> jax.Array:
+    if v.shape[-1] != k.shape[-1]:
+        raise NotImplementedError("jax.nn.dot_product_attention needs Dv = D")
+    masking = {} if mask is None else {"mask" if mask.dtype == bool else "bias": mask}
+    return jax.nn.dot_product_attention(q, k, v, scale=scale, is_causal=causal, local_window_size=window, **masking)
+
+
+_CONVENTIONS = {"layout": "BLHD", "alignment": "top-left", "empty_rows": "unspecified"}
+
+CPU_KERNELS = (
+    Kernel("jax", "matmul", matmul, "jax", "cpu", library="jax"),
+    Kernel("jax", "sdpa", sdpa, "jax", "cpu", conventions=_CONVENTIONS, library="jax"),
+)

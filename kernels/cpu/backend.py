@@ -1,0 +1,58 @@
+"""The default backend: the NumPy kernels, and beside them the CPU paths of whichever frameworks are installed."""
+
+import os
+import platform
+from collections.abc import Sequence
+from importlib import import_module
+from importlib.metadata import version
+from importlib.util import find_spec
+
+import numpy as np
+
+from goldref.kernels.backend import Backend, Device, Kernel, SelfTestError
+from goldref.kernels.cpu import delta_rule, matmul, moe, polar_express, sdpa
+
+_FRAMEWORKS = ("torch", "jax", "mlx")
+_SETTINGS = ("OPENBLAS_CORETYPE", "ATEN_CPU_CAPABILITY", "ONEDNN_DEFAULT_FPMATH_MODE", "XLA_FLAGS", "MLX_ENABLE_TF32")
+
+
+def _installed_frameworks() -> list[str]:
+    return [name for name in _FRAMEWORKS if find_spec(name)]
+
+
+class CpuBackend(Backend):
+    name = "cpu"
+
+    def open(self, *, emulate: bool, worker: int = 0) -> Device:
+        # A JAX that sees an accelerator would claim it in every worker, though only its CPU is judged here.
+        os.environ.setdefault("JAX_PLATFORMS", "cpu")
+        blas = np.show_config(mode="dicts")["Build Dependencies"]["blas"]
+        return Device(
+            name=f"{platform.machine()} CPU",
+            driver=f"{blas['name']} {blas.get('version', '')}".strip(),
+            emulated=False,
+            libraries={name: version(name) for name in ("numpy", *_installed_frameworks())},
+            settings={name: os.environ[name] for name in _SETTINGS if name in os.environ},
+        )
+
+    def self_test(self) -> None:
+        # Some BLAS builds choose a wrong code path for a processor that is newer than they are.
+        a = np.arange(200 * 200).reshape(200, 200) % 17 - 8
+        for dtype in (np.float32, np.float64):
+            if not np.array_equal(a.astype(dtype) @ a.astype(dtype), a @ a):
+                raise SelfTestError(f"NumPy's BLAS multiplies small {dtype.__name__} integers wrongly; reinstall NumPy.")
+
+    def kernels(self) -> Sequence[Kernel]:
+        own = [
+            Kernel("numpy", "matmul", matmul.matmul, deterministic=True),
+            Kernel("numpy", "sdpa", sdpa.sdpa, deterministic=True),
+            Kernel("numpy-recurrent", "delta_rule", delta_rule.recurrent, deterministic=True),
+            Kernel("numpy-chunked", "delta_rule", delta_rule.chunked, deterministic=True),
+            Kernel("numpy", "moe", moe.moe, deterministic=True),
+            Kernel("numpy", "polar_express", polar_express.polar_express, deterministic=True),
+        ]
+        adapters = (import_module(f"goldref.kernels.adapters.{name}_ops") for name in _installed_frameworks())
+        return own + [kernel for adapter in adapters for kernel in adapter.CPU_KERNELS]
+
+
+BACKEND = CpuBackend()
