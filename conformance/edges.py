@@ -4,7 +4,7 @@ from collections.abc import Iterator
 
 #: 1, and around each power of two that a tile is likely to have.
 SMALL = (1, 2, 3, 4, 5, 7, 8, 9, 15, 16, 17, 31, 32, 33, 63, 64, 65, 127, 128, 129)
-LARGE = (192, 255, 256, 257, 511, 512, 513, 1023, 1025, 2049, 4097)
+LARGE: tuple[int, ...] = (192, 255, 256, 257, 511, 512, 513, 1023, 1025, 2049, 4097)
 #: For the full tier.
 FURTHER = (6, 12, 24, 48, 80, 96, 112, 160, 320, 384, 640, 768, 1000, 1024, 1536, 2047, 2048, 3072, 4095, 4096, 8193)
 

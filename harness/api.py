@@ -1,36 +1,35 @@
 """Judging anyone's function."""
 
-import operator
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Iterable, Mapping
 from dataclasses import replace
 from fnmatch import fnmatchcase
-from typing import Any
+from numbers import Integral
 
+from goldref.declare import Declarations, KernelLike, declare
 from goldref.diagnosis.diagnose import diagnose
 from goldref.errors import UsageError, require_choice
 from goldref.judge.case import Case
 from goldref.judge.op import Op
-from goldref.judge.subject import Subject
 from goldref.judge.trial import judge
 from goldref.judge.verdict import Verdict
 from goldref.reference.formats import DTYPES
-from goldref.reference.precision import Precision, PrecisionSpec
-from goldref.registry import load_op
+from goldref.reference.precision import PrecisionSpec
 from goldref.report import Report
+from goldref.terminal import with_progress
 
 
 def check(
     op: str,
-    kernel: Callable[..., Any],
+    kernel: KernelLike,
     *,
-    framework: str = "numpy",
+    framework: str | None = None,
     dtype: str = "float32",
     seed: int = 0,
     device: str | None = None,
     precision: PrecisionSpec = None,
     conventions: Mapping[str, str] | None = None,
     form: str | None = None,
-    deterministic: bool = False,
+    deterministic: bool | None = None,
     tier: str = "quick",
     cases: str | Iterable[str] | None = None,
 ) -> Report:
@@ -39,7 +38,7 @@ def check(
     Args:
         op: "matmul", "sdpa", "delta_rule", "moe" or "polar_express".
         kernel: A function with the op's signature. It may lack any keyword that has a default.
-        framework: Whose arrays it takes and returns: "numpy", "torch", "jax" or "mlx".
+        framework: Whose arrays it takes and returns: "numpy" (the default), "torch", "jax" or "mlx".
         dtype: Of the inputs: "float32", "float16" or "bfloat16".
         seed: The inputs depend on this and on the case's id, and on nothing else.
         device: Where the framework is to put the inputs, such as "cuda".
@@ -53,25 +52,29 @@ def check(
     Raises:
         UsageError: If the arguments, or the kernel's signature, leave nothing to judge. A wrong kernel never raises.
     """
-    definition = load_op(op)
+    declarations = Declarations(
+        framework=framework,
+        device=device,
+        precision=precision,
+        conventions=conventions,
+        form=form,
+        deterministic=deterministic,
+    )
+    subject = declare(op, kernel, **declarations)
     require_choice("dtype", dtype, DTYPES)
-    seed = operator.index(seed)
-    name = getattr(kernel, "__name__", type(kernel).__name__)
-    declarations: dict[str, Any] = {"device": device, "conventions": conventions, "form": form}
-    declarations = {key: value for key, value in declarations.items() if value}
-    subject = Subject(definition, kernel, name, framework, declared=precision, deterministic=deterministic, **declarations)
+    if not isinstance(seed, Integral):
+        raise UsageError(f"seed is {seed!r}; give an integer")
+    seed = int(seed)
 
-    again = {"framework": framework, "dtype": dtype, "seed": seed, **declarations}
-    again |= {"precision": Precision.of(precision)} if precision else {}
-    again |= {"deterministic": True} if deterministic else {}
+    again = {"dtype": dtype, "seed": seed} | {key: value for key, value in declarations.items() if value}
+    name = subject.name if subject.name.isidentifier() else "kernel"
     results = []
-    for case in _select(definition, dtype, tier, cases):
+    for case in with_progress(_select(subject.op, dtype, tier, cases), f"{op} {dtype}"):
         result = judge(subject, case, dtype, seed)
         if result.verdict is Verdict.FAIL:
             keywords = again | ({"tier": case.tier} if case.tier != "quick" else {}) | {"cases": case.id}
             arguments = ", ".join(f"{key}={value!r}" for key, value in keywords.items())
-            rerun = f"goldref.check({op!r}, {name if name.isidentifier() else 'kernel'}, {arguments})"
-            result = replace(result, message=f"{result.message}\n  rerun: {rerun}")
+            result = replace(result, message=f"{result.message}\n  rerun: goldref.check({op!r}, {name}, {arguments})")
         results.append(result)
     return Report(subject, dtype, seed, tuple(results), diagnose(subject, dtype, seed, results))
 
@@ -85,7 +88,8 @@ def _select(op: Op, dtype: str, tier: str, patterns: str | Iterable[str] | None)
         matching = {case for case in available if fnmatchcase(case.id, pattern) or fnmatchcase(case.name, pattern)}
         if not matching:
             raise UsageError(
-                f"no {dtype} case of {op.name} in the {tier} tier matches {pattern!r}; `goldref cases {op.name}` lists them."
+                f"no {dtype} case of {op.name} in the {tier} tier matches {pattern!r}; "
+                f"`goldref cases {op.name}` lists them."
             )
         selected |= matching
     return [case for case in available if case in selected]

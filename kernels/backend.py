@@ -28,7 +28,7 @@ class Kernel:
         device: Where the framework is to put the inputs; None for its default.
         dtypes: The input dtypes it supports.
         precision: Names of presets, such as "tf32", for whatever differs from the default precision.
-        conventions: Where it differs from the op's canonical meaning, such as {"causal": "top-left"}.
+        conventions: Where it differs from the op's canonical meaning, such as {"alignment": "top-left"}.
         form: The one algorithm to be held to, such as "recurrent"; None for the envelope of them all.
         deterministic: Whether repeated calls promise the same bits.
         library: The distribution whose version its known failures refer to.

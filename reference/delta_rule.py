@@ -106,7 +106,9 @@ def _advance(
     return out[:, :, :tokens], state
 
 
-def _recurrent(ar: Arithmetic, state: Array, q: Array, k: Array, v: Array, g: Array, beta: Array) -> tuple[Array, Array]:
+def _recurrent(
+    ar: Arithmetic, state: Array, q: Array, k: Array, v: Array, g: Array, beta: Array
+) -> tuple[Array, Array]:
     decay, outs = ar.exp(g), []
     for t in range(q.shape[2]):
         now = np.s_[:, :, t : t + 1]

@@ -32,7 +32,9 @@ class DeltaRule(Op):
     case_groups = GROUPS
 
     def outputs(self, call: Call) -> tuple[OutputSpec, ...]:
-        shape = delta_rule_shape(*call.arrays.values(), cu_seqlens=call.options.get("cu_seqlens"))
+        shape = delta_rule_shape(
+            call["q"], call["k"], call["v"], call["g"], call["beta"], cu_seqlens=call.options.get("cu_seqlens")
+        )
         return OutputSpec("out", call["v"].shape, call.dtype), OutputSpec("final_state", shape.state, "float32")
 
     def to_kernel(self, call: Call, conventions: Conventions) -> Call:

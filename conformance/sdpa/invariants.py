@@ -3,10 +3,10 @@
 import numpy as np
 
 from goldref.judge.call import Call, Outputs
-from goldref.judge.trial import Trial
-from goldref.reference.formats import Array
-from goldref.reference import sdpa
 from goldref.judge.op import Conventions
+from goldref.judge.trial import Trial
+from goldref.reference import sdpa
+from goldref.reference.formats import Array
 
 
 def visible_keys(call: Call, conventions: Conventions) -> Array:
@@ -31,7 +31,9 @@ def hidden_keys_do_not_matter(trial: Trial, call: Call) -> None:
     def watched_rows(outputs: Outputs, clean: Outputs) -> Outputs:
         return (np.where(watched[:, None], outputs[0], clean[0]),)
 
-    trial.same_bits(call, _with_junk(trial, call, ~seen), "future and masked keys must change nothing", watched_rows)
+    trial.same_bits(
+        call, _with_junk(trial, call, np.asarray(~seen)), "future and masked keys must change nothing", watched_rows
+    )
 
 
 def common_shift_does_not_matter(trial: Trial, call: Call) -> None:

@@ -48,7 +48,7 @@ class Call:
         return widen(self[name])
 
     def with_(self, **changes: Any) -> "Call":
-        """This call with some arguments changed or added. A float64 array is rounded to the dtype of the one it replaces."""
+        """This call with arguments changed or added. A float64 array takes the dtype of the one it replaces."""
         arrays, options, tensors = dict(self.arrays), dict(self.options), self.tensors
         for name, value in changes.items():
             if name in tensors and isinstance(value, np.ndarray) and value.dtype == np.float64:

@@ -73,7 +73,8 @@ class Comparison(NamedTuple):
             ]
         over = int(np.sum(self.errors.rows > self.budget.rows))
         lines.append(_line("worst row", self.errors.rows[row], self.budget.rows[row], ratios["worst-row"]))
-        lines.append(f"{over} of {self.errors.rows.size} rows are over; worst at {at(target.name, worst, self.output, target.exact)}")
+        where = at(target.name, worst, self.output, target.exact)
+        lines.append(f"{over} of {self.errors.rows.size} rows are over; worst at {where}")
         return "\n  ".join(lines)
 
 

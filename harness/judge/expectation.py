@@ -94,11 +94,15 @@ class Expectation:
 _recent: OrderedDict[tuple[object, ...], Expectation] = OrderedDict()
 
 
-def expect(subject: Subject, call: Call, observe: Observation | None = None, golden: Outputs | None = None) -> Expectation:
+def expect(
+    subject: Subject, call: Call, observe: Observation | None = None, golden: Outputs | None = None
+) -> Expectation:
     """The Expectation for `call`, shared with the latest others that were made under the same declarations."""
     declarations = (repr(subject.precision), tuple(sorted(subject.conventions.items())), subject.form)
     key = (subject.op.name, call.fingerprint, declarations, observe, golden is None)
-    _recent[key] = _recent.pop(key, None) or Expectation(subject, call, observe, golden)
+    if key not in _recent:
+        _recent[key] = Expectation(subject, call, observe, golden)
+    _recent.move_to_end(key)
     if len(_recent) > _CACHED:
         _recent.popitem(last=False)
     return _recent[key]

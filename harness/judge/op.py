@@ -34,6 +34,9 @@ class Op(ABC):
     required: ClassVar[tuple[str, ...]] = ()
     #: The keywords that a kernel may lack, with their defaults.
     features: ClassVar[Mapping[str, Any]] = {}
+    #: The features that a kernel gets only if it names them. `**options` stands for the rest, so that a wrapper keeps
+    #: working when the op gains a keyword.
+    extensions: ClassVar[tuple[str, ...]] = ()
 
     formula: ClassVar[Callable[..., Any]]
     sites: ClassVar[tuple[Site, ...]]

@@ -5,7 +5,7 @@ import math
 import traceback
 from collections.abc import Callable
 from copy import deepcopy
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import Any
 
@@ -43,6 +43,9 @@ class Subject:
     def of(cls, op: Op, kernel: Kernel) -> "Subject":
         shared = ("function", "name", "framework", "device", "dtypes", "conventions", "form", "deterministic")
         return cls(op, declared=kernel.precision, **{name: getattr(kernel, name) for name in shared})
+
+    def declaring(self, **changes: Any) -> "Subject":
+        return replace(self, **changes)
 
     def __post_init__(self) -> None:
         op = self.op
@@ -95,8 +98,8 @@ class Subject:
         return {name: default for name, default in self.op.features.items() if name in self._signature.parameters}
 
     def supports(self, feature: str) -> bool:
-        parameters = self._signature.parameters.values()
-        return feature in self._named_features or any(p.kind is p.VAR_KEYWORD for p in parameters)
+        takes_any = any(p.kind is p.VAR_KEYWORD for p in self._signature.parameters.values())
+        return feature in self._named_features or (takes_any and feature not in self.op.extensions)
 
     def invoke(self, call: Call) -> tuple[Any, ...]:
         """Call the kernel on fresh copies, see that they come back unchanged, and return its own arrays."""

@@ -85,7 +85,7 @@ class Trial:
         return given
 
     def exactly(self, call: Call, *, only: Collection[str] | None = None) -> None:
-        """The outputs, or `only` those named, are the exact ones correctly rounded, if the declared precision can be."""
+        """The outputs, or `only` those named, are correctly rounded, if the declared precision allows that."""
         outputs = self.run(call)
         expectation = self.expectation(call)
         declared = expectation.undithered() if self.subject.precision != Precision() else None
@@ -105,7 +105,7 @@ class Trial:
             self.conforms(call, outputs)
 
     def same_bits(self, call: Call, other: Call, claim: str, align: Callable[[Outputs, Outputs], Outputs]) -> None:
-        """`call` conforms, and `other` gives the same bits once `align(its outputs, call's)` has undone the difference."""
+        """`call` conforms, and `other` gives the same bits once `align(its outputs, call's)` undoes the change."""
         first = self.conforms(call)
         second = self.run(other)
         aligned = align(second, first)
@@ -127,7 +127,7 @@ class Trial:
         return ""
 
     def drifted(self, call: Call, mismatch: str) -> None:
-        """Equal calls gave different bits, all within budget. Atomic sums do that, so it fails only a broken promise."""
+        """Equal calls gave other bits, all within budget. Atomic sums do that, so only a broken promise fails."""
         if self.subject.deterministic:
             raise FailureError("repeatable", f"it is declared deterministic, but two calls differ in {mismatch}", call)
         self.notes.append("bits drift between equal calls, within budget")

@@ -50,7 +50,9 @@ def read_known_failures(path: Path) -> list[KnownFailure]:
     try:
         document = tomllib.loads(path.read_text(encoding="utf-8-sig"))
         if document.get("version") != FORMAT_VERSION:
-            raise UsageError(f"version is {document.get('version')!r}; start the file with `version = {FORMAT_VERSION}`")
+            raise UsageError(
+                f"version is {document.get('version')!r}; start the file with `version = {FORMAT_VERSION}`"
+            )
         for key in document:
             require_choice("key", key, ("version", "failure"))
         entries = document.get("failure", [])

@@ -2,19 +2,15 @@
 
 import json
 from collections import Counter, defaultdict
-from io import StringIO
 from typing import Any
 
 import pytest
-from rich import box
-from rich.console import Console
-from rich.table import Table
-from rich.text import Text
 
 from goldref.judge.verdict import Verdict
 from goldref.registry import OPS
 from goldref.suite.device import describe
 from goldref.suite.run import RESULT_PROPERTY, SuiteRun
+from goldref.terminal import table
 
 _KNOWN = "known"
 _COLUMNS = (Verdict.PASS, Verdict.FAIL, _KNOWN, Verdict.INCONCLUSIVE, Verdict.UNSUPPORTED)
@@ -65,21 +61,19 @@ class Summary:
         groups: dict[tuple[str, int, str], list[Record]] = defaultdict(list)
         for record in self._records:
             groups[record["kernel"], OPS.index(_op(record)), record["dtype"]].append(record)
-        table = Table("kernel", "op", "dtype", box=box.SIMPLE_HEAD, pad_edge=False, collapse_padding=True)
-        for heading in (*_COLUMNS, "error/budget"):
-            table.add_column(heading, justify="right")
+        rows = []
         for (kernel, op, dtype), records in sorted(groups.items()):
             counts = Counter(record["verdict"] for record in records)
             worst = max((record["ratio"] for record in records if record["ratio"] is not None), default=None)
-            cells = (str(counts[column] or "-") for column in _COLUMNS)
-            table.add_row(Text(kernel), OPS[op], dtype, *cells, "-" if worst is None else f"{worst:.2g}")
-        text = StringIO()
-        Console(file=text, width=160).print(table)
-        return "\n".join(line.rstrip() for line in text.getvalue().splitlines())
+            cells = (counts[column] or "-" for column in _COLUMNS)
+            rows.append((kernel, OPS[op], dtype, *cells, "-" if worst is None else f"{worst:.2g}"))
+        return "\n" + table(("kernel", "op", "dtype", *_COLUMNS, "error/budget"), rows, labels=3) + "\n"
 
     def _remarks(self) -> list[str]:
         declared = {(x["kernel"], _op(x), x["declarations"]) for x in self._records}
-        lines = [f"declared: {kernel} {op}: {text}" for kernel, op, text in sorted(declared) if text != "precision default"]
+        lines = [
+            f"declared: {kernel} {op}: {text}" for kernel, op, text in sorted(declared) if text != "precision default"
+        ]
         notes = {(x["kernel"], _op(x), note) for x in self._records for note in x["notes"]}
         lines += [f"note: {kernel} {op}: {note}" for kernel, op, note in sorted(notes)]
         if left_out := +self._run.left_out:
@@ -90,7 +84,9 @@ class Summary:
     def _known_failures(self) -> list[str]:
         lines = []
         for entry in self._run.known:
-            verdicts = Counter(x["verdict"] for x in self._records if entry.covers(x["kernel"], x["dtype"], x["case_id"]))
+            verdicts = Counter(
+                x["verdict"] for x in self._records if entry.covers(x["kernel"], x["dtype"], x["case_id"])
+            )
             if verdicts[_KNOWN] and entry.is_in_range:
                 lines.append(f"known failure, {verdicts[_KNOWN]} cases: {entry}")
             elif verdicts[Verdict.FAIL]:

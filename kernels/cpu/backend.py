@@ -40,7 +40,9 @@ class CpuBackend(Backend):
         a = np.arange(200 * 200).reshape(200, 200) % 17 - 8
         for dtype in (np.float32, np.float64):
             if not np.array_equal(a.astype(dtype) @ a.astype(dtype), a @ a):
-                raise SelfTestError(f"NumPy's BLAS multiplies small {dtype.__name__} integers wrongly; reinstall NumPy.")
+                raise SelfTestError(
+                    f"NumPy's BLAS multiplies small {dtype.__name__} integers wrongly; reinstall NumPy."
+                )
 
     def kernels(self) -> Sequence[Kernel]:
         own = [

@@ -8,7 +8,9 @@ from goldref.kernels.cpu.matmul import Array, accumulate, load
 from goldref.kernels.shapes import polar_shape
 
 
-def polar_express(x: Array, *, coefficients: Sequence[tuple[float, float, float]], norm_scale: float, eps: float) -> Array:
+def polar_express(
+    x: Array, *, coefficients: Sequence[tuple[float, float, float]], norm_scale: float, eps: float
+) -> Array:
     """X <- x / (norm_scale |x|_F + eps), then X <- a X + (b A + c A^2) X with A = X X^T, in float32.
 
     x is [..., M, N].

@@ -1,0 +1,1 @@
+"""The subcommands of `goldref`, and the arguments and output that they share."""

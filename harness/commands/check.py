@@ -1,0 +1,22 @@
+"""Judge a kernel on an op's cases, and say what is wrong with it."""
+
+import argparse
+
+from goldref.api import check
+from goldref.commands.kernel_arguments import KERNEL_HELP, add_kernel_arguments, declarations, load_kernel
+from goldref.judge.case import TIERS
+
+
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("kernel", help=KERNEL_HELP)
+    add_kernel_arguments(parser)
+    parser.add_argument("--tier", default="quick", choices=TIERS)
+    parser.add_argument("--case", action="append", metavar="GLOB", help="run only the cases that match")
+
+
+def run(arguments: argparse.Namespace) -> int:
+    kernel = load_kernel(arguments.kernel, arguments)
+    selection = {"dtype": arguments.dtype, "seed": arguments.seed, "tier": arguments.tier, "cases": arguments.case}
+    report = check(arguments.op, kernel, **selection, **declarations(arguments))
+    print(report)
+    return 0 if report.passed else 1

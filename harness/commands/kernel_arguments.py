@@ -1,0 +1,81 @@
+"""Naming a kernel, and what it declares, on the command line."""
+
+import argparse
+import runpy
+import sys
+from collections.abc import Sequence
+from importlib import import_module
+from operator import attrgetter
+from pathlib import Path
+from types import SimpleNamespace
+
+from goldref.declare import Declarations, KernelLike
+from goldref.errors import UsageError, require_choice
+from goldref.judge.frameworks import FRAMEWORKS
+from goldref.reference.formats import DTYPES
+from goldref.reference.precision import PRESETS
+from goldref.registry import BACKENDS, OPS, load_backend
+from goldref.suite.device import describe, open_device
+
+KERNEL_HELP = "package.module:function, file.py:function, or the name of one of --backend's kernels"
+
+
+def add_backend_arguments(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("--backend", default="cpu", choices=BACKENDS, help="whose shipped kernels (default: cpu)")
+    parser.add_argument("--emulate", action="store_true", help="run them without the backend's hardware")
+
+
+def add_kernel_arguments(parser: argparse.ArgumentParser, *, ops: Sequence[str] = OPS, dtype: str = "float32") -> None:
+    """All but the kernel itself, of which a command may take none, one or two."""
+    parser.add_argument("--op", choices=ops, default=ops[0], required=len(ops) > 1)
+    parser.add_argument("--dtype", default=dtype, choices=DTYPES, help=f"of the inputs (default: {dtype})")
+    parser.add_argument("--seed", default=0, type=int, help="of the inputs (default: 0)")
+    add_backend_arguments(parser)
+    group = parser.add_argument_group("what the kernel declares")
+    group.add_argument("--framework", choices=FRAMEWORKS, help="whose arrays it takes and returns (default: numpy)")
+    group.add_argument("--device", help="where the framework is to put the inputs, such as cuda")
+    group.add_argument("--precision", action="append", metavar="PRESET", help=f"any of {', '.join(PRESETS)}")
+    group.add_argument("--convention", action="append", metavar="NAME=CHOICE", help="such as alignment=top-left")
+    group.add_argument("--form", help="one algorithm to be held to, such as recurrent")
+    group.add_argument("--deterministic", action="store_true", default=None, help="equal calls give equal bits")
+
+
+def declarations(arguments: argparse.Namespace) -> Declarations:
+    pairs = (text.partition("=") for text in arguments.convention or ())
+    return Declarations(
+        framework=arguments.framework,
+        device=arguments.device,
+        precision=arguments.precision,
+        conventions={name: choice for name, _, choice in pairs} or None,
+        form=arguments.form,
+        deterministic=arguments.deterministic,
+    )
+
+
+def load_kernel(target: str, arguments: argparse.Namespace) -> KernelLike:
+    source, _, attribute = target.rpartition(":")
+    if not source:
+        return _shipped(target, arguments)
+    # As `python file.py` and `python -m module` would, but last, so that the user's folders shadow no library.
+    is_file = source.endswith(".py")
+    sys.path.append(str(Path(source).absolute().parent if is_file else Path.cwd()))
+    try:
+        module = SimpleNamespace(**runpy.run_path(source)) if is_file else import_module(source)
+    except (Exception, SystemExit) as error:
+        raise UsageError(f"cannot import {source}: {type(error).__name__}: {error}") from error
+    require_choice(f"name in {source},", attribute.partition(".")[0], [x for x in dir(module) if x[:2] != "__"])
+    try:
+        return attrgetter(attribute)(module)
+    except AttributeError as error:
+        raise UsageError(f"cannot find {target}: {error}") from error
+
+
+def _shipped(name: str, arguments: argparse.Namespace) -> KernelLike:
+    device = open_device(arguments.backend, emulate=arguments.emulate)
+    kernels = {kernel.name: kernel for kernel in load_backend(arguments.backend).kernels() if kernel.op == arguments.op}
+    try:
+        require_choice(f"{arguments.backend} {arguments.op} kernel", name, kernels)
+    except UsageError as error:
+        raise UsageError(f"{error} Name your own as package.module:function or file.py:function.") from None
+    print(*describe(arguments.backend, device), sep="\n", file=sys.stderr)
+    return kernels[name]

@@ -1,0 +1,30 @@
+"""Tables as plain text, and progress bars."""
+
+from collections.abc import Collection, Iterable, Sequence
+from io import StringIO
+from typing import TypeVar
+
+from rich import box
+from rich.console import Console
+from rich.progress import track
+from rich.table import Column, Table
+from rich.text import Text
+
+Item = TypeVar("Item")
+
+
+def table(headings: Sequence[str], rows: Iterable[Sequence[object]], *, labels: int = 1) -> str:
+    """The first `labels` columns are set left and the rest right. No cell is read as markup."""
+    columns = (Column(Text(text), justify="left" if i < labels else "right") for i, text in enumerate(headings))
+    grid = Table(*columns, box=box.SIMPLE_HEAD, pad_edge=False, show_edge=False, collapse_padding=True)
+    for row in rows:
+        grid.add_row(*(Text(str(cell)) for cell in row))
+    text = StringIO()
+    Console(file=text, width=240, color_system=None).print(grid)
+    return "\n".join(line.rstrip() for line in text.getvalue().splitlines())
+
+
+def with_progress(items: Collection[Item], description: str) -> Iterable[Item]:
+    """`items`, with a bar on standard error while they are worked through, if that is a terminal."""
+    console = Console(stderr=True)
+    return track(items, description, console=console, transient=True) if console.is_terminal else items
