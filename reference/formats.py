@@ -63,6 +63,21 @@ class BlockFormat(Format):
         return False
 
 
+@dataclass(frozen=True)
+class SplitFormat(Format):
+    """A sum of bfloat16 terms, one for each 8 of `bits`. If it `truncates`, all but the last are cut, as XLA's are."""
+
+    def terms(self, x: Array) -> list[Array]:
+        terms: list[Array] = []
+        for remaining in range(self.bits // 8, 0, -1):
+            terms.append(Format(8, truncates=self.truncates and remaining > 1, flushes=self.flushes).round(x))
+            x = np.where(np.isfinite(x), x - terms[-1], 0.0)
+        return terms
+
+    def round(self, x: Array) -> Array:
+        return np.sum(self.terms(x), axis=0)
+
+
 FLOAT32 = Format(24)
 FLOAT16 = Format(11, -14, 15)
 BFLOAT16 = Format(8)
@@ -73,6 +88,8 @@ FORMATS = {
     "bfloat16": BFLOAT16,
     # Tensor cores read the top 19 bits of a float32 as they are, unless the kernel rounds them first.
     "tf32": Format(11, truncates=True),
+    "bfloat16-pair": SplitFormat(16),
+    "bfloat16-triple": SplitFormat(24),
     "q8": BlockFormat(8),
 }
 

@@ -142,9 +142,8 @@ PRESETS = {
     "default": Precision(),
     "tf32": Precision(operands="tf32"),
     "bf16x1": Precision(operands="bfloat16"),
-    # Two bfloat16 terms an operand keep 16 bits; three keep all 24, less one for the products that are left out.
-    "bf16x3": Precision(operands=16),
-    "bf16x6": Precision(operands=23),
+    "bf16x3": Precision(operands="bfloat16-pair"),
+    "bf16x6": Precision(operands="bfloat16-triple"),
     "f16-planes": Precision(activations="float16"),
     "q8-activations": Precision(activations="q8"),
     "tensor-core": Precision(accumulator_rounding="truncate", accumulator_block=4),

@@ -2,12 +2,13 @@
 
 import math
 import zlib
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
 
 from goldref.reference.arithmetic import Arithmetic
-from goldref.reference.formats import FLOAT32, FORMATS, Array, Format
+from goldref.reference.formats import FLOAT32, FORMATS, Array, Format, SplitFormat
 from goldref.reference.precision import Precision, Role, Site
 
 # Vendors' exp, log, sqrt and tanh are off by about twice as much as a correctly rounded result.
@@ -20,7 +21,8 @@ class RoundedArithmetic(Arithmetic):
 
     Each site scales its values by a factor of its own before rounding, and back after. So draws differ, while equal
     values still get equal errors, and a long sum still stalls or drifts: random noise would model neither. Odd draws
-    add in reverse order. With `draw=None` nothing is scaled, and whatever is representable stays exact.
+    add in reverse order, and split operands by truncation. With `draw=None` nothing is scaled, and whatever is
+    representable stays exact.
     """
 
     def __init__(self, precision: Precision, dtype: str, draw: int | None = 0) -> None:
@@ -29,7 +31,8 @@ class RoundedArithmetic(Arithmetic):
         self._accumulator = precision.accumulator_format(dtype)
         self._formats: dict[Site, Format] = {}
         self._factors: dict[str, float] = {}
-        self._order = slice(None, None, -1 if draw and draw % 2 else 1)
+        self._is_odd = bool(draw and draw % 2)
+        self._order = slice(None, None, -1 if self._is_odd else 1)
 
     def lift(self, x: Any) -> Array:
         lifted = super().lift(x)
@@ -49,9 +52,19 @@ class RoundedArithmetic(Arithmetic):
         return self._round("constant", FLOAT32, value)
 
     def matmul(self, a: Array, b: Array) -> Array:
+        if isinstance(self._operands, SplitFormat):
+            return self._in_passes(replace(self._operands, truncates=self._is_odd), a, b)
         if self._operands:
-            a, b = self._round("left", self._operands, a), self._round("right", self._operands, b)
+            # One factor for both, since the two sides of X X^T are rounded alike.
+            a, b = (self._round("operands", self._operands, x) for x in (a, b))
         return self._accumulate("product", a, b)
+
+    def _in_passes(self, format: SplitFormat, a: Array, b: Array) -> Array:
+        """Every term of `a` times every term of `b`, but for the smallest products, which are left out."""
+        factor = self._factor("operands")
+        left, right = (np.array(format.terms(x * factor)) / factor for x in (a, b))
+        left_out = sum(left[i] @ right[-i:].sum(axis=0) for i in range(1, len(left)))
+        return self._accumulate("product", left.sum(axis=0), right.sum(axis=0)) - left_out
 
     def sum(self, x: Array) -> Array:
         return self._accumulate("sum", x, np.ones((x.shape[-1], 1)))

@@ -89,6 +89,7 @@ def precision() -> Iterator[Case]:
     yield case("late-spike", f.spiked(0.9, 120), Lq=8, Lk=600, D=16)
     yield case("early-spike", f.spiked(0, 120), Lq=8, Lk=600, D=16)
     yield case("tiny-scores-large-bias", f.tiny_scores, mask=masks.bias(mean=200))
+    yield case("large-bias", mask=masks.bias(mean=1000))
     yield case("tiny-scores-wide-softcap", f.tiny_scores, softcap=50.0)
     yield case("saturated-softcap", f.shifted(4096), softcap=20.0)
     yield case("saturated-softcap-negative", f.shifted(-4096), softcap=20.0, causal=True)

@@ -1,5 +1,7 @@
 """MLX's own matmul and attention."""
 
+from dataclasses import replace
+
 import mlx.core as mx
 
 from goldref.kernels.backend import Kernel
@@ -28,7 +30,11 @@ def sdpa(
     )
 
 
+_SDPA = Kernel("mlx", "sdpa", sdpa, "mlx", conventions={"empty_rows": "unspecified"}, library="mlx")
+
 CPU_KERNELS = (
     Kernel("mlx", "matmul", matmul, "mlx", library="mlx"),
-    Kernel("mlx", "sdpa", sdpa, "mlx", conventions={"empty_rows": "unspecified"}, library="mlx"),
+    _SDPA,
+    # Its half-precision scores are a known failure that can show in any case. Declared, they hide no other fault.
+    replace(_SDPA, name="mlx-half-scores", dtypes=("float16", "bfloat16"), precision=("half-scores",)),
 )
