@@ -32,6 +32,7 @@ class Kernel:
         form: The one algorithm to be held to, such as "recurrent"; None for the envelope of them all.
         deterministic: Whether repeated calls promise the same bits.
         library: The distribution whose version its known failures refer to.
+        tier: The first tier that judges it: "full" for one that is too slow for every run.
     """
 
     name: str
@@ -45,6 +46,7 @@ class Kernel:
     form: str | None = None
     deterministic: bool = False
     library: str = "goldref"
+    tier: str = "quick"
 
 
 @dataclass(frozen=True)

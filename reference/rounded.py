@@ -63,8 +63,11 @@ class RoundedArithmetic(Arithmetic):
         """Every term of `a` times every term of `b`, but for the smallest products, which are left out."""
         factor = self._factor("operands")
         left, right = (np.array(format.terms(x * factor)) / factor for x in (a, b))
-        left_out = sum(left[i] @ right[-i:].sum(axis=0) for i in range(1, len(left)))
-        return self._accumulate("product", left.sum(axis=0), right.sum(axis=0)) - left_out
+        total = self._accumulate("product", left[0], right[0])
+        for order in range(1, len(left)):
+            for i in range(order + 1):
+                total = self._round("product", self._accumulator, total + left[i] @ right[order - i])
+        return total
 
     def sum(self, x: Array) -> Array:
         return self._accumulate("sum", x, np.ones((x.shape[-1], 1)))

@@ -14,7 +14,7 @@ from syrupy.assertion import SnapshotAssertion
 
 from goldref.golden.extension import GoldenExtension
 from goldref.golden.store import GoldenError, load, path_of
-from goldref.judge.case import Case
+from goldref.judge.case import TIERS, Case
 from goldref.judge.goldens import compute_golden
 from goldref.judge.subject import Subject
 from goldref.judge.trial import judge
@@ -59,7 +59,9 @@ class SuiteRun:
 
     @cached_property
     def _subjects(self) -> list[Subject]:
-        return [Subject.of(load_op(kernel.op), kernel) for kernel in load_backend(self._options.backend).kernels()]
+        tiers = TIERS[: TIERS.index(self._options.tier) + 1]
+        kernels = load_backend(self._options.backend).kernels()
+        return [Subject.of(load_op(kernel.op), kernel) for kernel in kernels if kernel.tier in tiers]
 
     def known_failure(self, kernel: str, dtype: str, case_id: str) -> KnownFailure | None:
         return next((x for x in self.known if x.covers(kernel, dtype, case_id) and x.is_in_range), None)
@@ -138,5 +140,5 @@ class SuiteRun:
     def _rerun_command(self, test_name: str, case: Case) -> str:
         options = self._options
         target = f"goldref.conformance.{case.op}.test_{case.op}::{test_name}"
-        flags = [f"--backend={options.backend}", *["--emulate"] * options.emulate, f"--tier={case.tier}"]
+        flags = [f"--backend={options.backend}", *["--emulate"] * options.emulate, f"--tier={options.tier}"]
         return shlex.join(["pytest", "--pyargs", target, *flags, f"--seed={options.seed}"])

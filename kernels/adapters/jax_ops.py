@@ -1,6 +1,6 @@
 """JAX's own matmul and attention."""
 
-from functools import partial
+from dataclasses import replace
 
 import jax
 
@@ -11,7 +11,6 @@ def matmul(a: jax.Array, b: jax.Array) -> jax.Array:
     return jax.numpy.matmul(a, b)
 
 
-@partial(jax.jit, static_argnames=("scale", "causal", "window"))
 def sdpa(
     q: jax.Array,
     k: jax.Array,
@@ -29,8 +28,13 @@ def sdpa(
 
 
 _CONVENTIONS = {"layout": "BLHD", "alignment": "top-left", "empty_rows": "unspecified"}
+_EAGER = Kernel("jax-eager", "sdpa", sdpa, "jax", "cpu", conventions=_CONVENTIONS, library="jax")
+_JITTED = jax.jit(sdpa, static_argnames=("scale", "causal", "window"))
 
 CPU_KERNELS = (
     Kernel("jax", "matmul", matmul, "jax", "cpu", library="jax"),
-    Kernel("jax", "sdpa", sdpa, "jax", "cpu", conventions=_CONVENTIONS, library="jax"),
+    # XLA's CPU backend rejects the float16 product that JAX asks for, and only an eager call can fall back from that.
+    # An eager call compiles each of its operations for each shape, which takes half a second a case.
+    replace(_EAGER, name="jax", function=_JITTED, dtypes=("float32", "bfloat16")),
+    replace(_EAGER, dtypes=("float16",), tier="full"),
 )
