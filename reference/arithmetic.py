@@ -35,6 +35,14 @@ class Arithmetic:
     def cumsum(self, x: Array) -> Array:
         return np.cumsum(x, axis=-1)
 
+    def invert_unit_lower(self, a: Array) -> Array:
+        """The inverse of I + (the strictly lower part of `a`), by forward substitution."""
+        size = a.shape[-1]
+        inverse = self.lift(np.broadcast_to(np.eye(size), a.shape)).copy()
+        for i in range(1, size):
+            inverse[..., i : i + 1, :i] = -self.matmul(a[..., i : i + 1, :i], inverse[..., :i, :i])
+        return inverse
+
     def exp(self, x: Array) -> Array:
         return self._apply("exp", x)
 

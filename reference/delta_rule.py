@@ -136,7 +136,7 @@ def _chunked(ar: Arithmetic, state: Array, q: Array, k: Array, v: Array, g: Arra
 
     weighted_k = ar.store(KEY, beta[..., None] * k)
     interactions = ar.store(INTERACTIONS, ar.matmul(weighted_k, k.mT) * between)
-    inverse = ar.store(INVERSE, _invert_unit_lower(ar, interactions))
+    inverse = ar.store(INVERSE, ar.invert_unit_lower(interactions))
     writes = ar.store(UPDATE, ar.matmul(inverse, ar.store(VALUE, beta[..., None] * v)))
     erasers = ar.store(KEY, ar.matmul(inverse, ar.store(KEY, weighted_k * since_start)))
     attention = ar.store(INTERACTIONS, ar.matmul(q, k.mT) * between)
@@ -150,12 +150,3 @@ def _chunked(ar: Arithmetic, state: Array, q: Array, k: Array, v: Array, g: Arra
         outs.append(ar.matmul(decayed_q[now], operand) + ar.matmul(attention[now], updates))
         state = ar.store(STATE, since_start[now][..., -1:, :] * state + ar.matmul(decayed_k[now].mT, updates))
     return np.concatenate(outs, axis=2), state
-
-
-def _invert_unit_lower(ar: Arithmetic, a: Array) -> Array:
-    """The inverse of I + (the strictly lower part of `a`), by forward substitution."""
-    size = a.shape[-1]
-    inverse = ar.lift(np.broadcast_to(np.eye(size), a.shape)).copy()
-    for i in range(1, size):
-        inverse[..., i : i + 1, :i] = -ar.matmul(a[..., i : i + 1, :i], inverse[..., :i, :i])
-    return inverse
