@@ -5,6 +5,7 @@ from types import MappingProxyType
 import numpy as np
 
 from goldref.conformance.delta_rule.cases import GROUPS
+from goldref.conformance.delta_rule.dials import DIALS
 from goldref.judge.call import Call, Outputs
 from goldref.judge.op import Conventions, Op, OutputSpec
 from goldref.kernels.shapes import delta_rule_shape
@@ -30,6 +31,7 @@ class DeltaRule(Op):
     )
     formula_conventions = ("heads", "epsilon")
     case_groups = GROUPS
+    dials = DIALS
 
     def outputs(self, call: Call) -> tuple[OutputSpec, ...]:
         shape = delta_rule_shape(

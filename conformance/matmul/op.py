@@ -1,6 +1,7 @@
 """matmul, as the judge sees it."""
 
 from goldref.conformance.matmul.cases import GROUPS
+from goldref.conformance.matmul.dials import DIALS
 from goldref.judge.call import Call
 from goldref.judge.op import Op, OutputSpec
 from goldref.kernels.shapes import matmul_shape
@@ -15,6 +16,7 @@ class Matmul(Op):
     forms = matmul.FORMS
     exact_form = "direct"
     case_groups = GROUPS
+    dials = DIALS
 
     def outputs(self, call: Call) -> tuple[OutputSpec, ...]:
         shape = matmul_shape(call["a"], call["b"])

@@ -4,6 +4,7 @@ from dataclasses import replace
 from types import MappingProxyType
 
 from goldref.conformance.moe.cases import GROUPS
+from goldref.conformance.moe.dials import DIALS
 from goldref.conformance.moe.ties import nearest_valid_experts
 from goldref.judge.call import Call, Outputs
 from goldref.judge.op import Conventions, Op, OutputSpec
@@ -21,6 +22,7 @@ class Moe(Op):
     exact_form = "weight-output"
     conventions = MappingProxyType({"activated": ("gate", "up"), "weights": ("out-in", "in-out")})
     case_groups = GROUPS
+    dials = DIALS
 
     def outputs(self, call: Call) -> tuple[OutputSpec, ...]:
         return (OutputSpec("out", call["x"].shape, call.dtype),)

@@ -3,6 +3,7 @@
 from types import MappingProxyType
 
 from goldref.conformance.polar_express.cases import GROUPS
+from goldref.conformance.polar_express.dials import DIALS
 from goldref.judge.call import Call
 from goldref.judge.op import Op, OutputSpec
 from goldref.reference import polar_express
@@ -19,6 +20,7 @@ class PolarExpress(Op):
     conventions = MappingProxyType({"epsilon": ("add", "clamp")})
     formula_conventions = ("epsilon",)
     case_groups = GROUPS
+    dials = DIALS
 
     def outputs(self, call: Call) -> tuple[OutputSpec, ...]:
         return (OutputSpec("out", call["x"].shape, call.dtype),)

@@ -5,6 +5,7 @@ from types import MappingProxyType
 import numpy as np
 
 from goldref.conformance.sdpa.cases import GROUPS
+from goldref.conformance.sdpa.dials import DIALS
 from goldref.conformance.sdpa.invariants import visible_keys
 from goldref.judge.call import Call, Outputs
 from goldref.judge.op import Conventions, Op, OutputSpec
@@ -31,6 +32,7 @@ class Sdpa(Op):
     )
     formula_conventions = ("alignment", "heads", "empty_rows")
     case_groups = GROUPS
+    dials = DIALS
 
     def outputs(self, call: Call) -> tuple[OutputSpec, ...]:
         return (OutputSpec("out", (*call["q"].shape[:-1], call["v"].shape[-1]), call.dtype),)

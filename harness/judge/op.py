@@ -11,6 +11,7 @@ import numpy as np
 from goldref.errors import require_choice
 from goldref.judge.call import Call, Outputs
 from goldref.judge.case import TIERS, Case
+from goldref.judge.dial import Dial
 from goldref.reference.arithmetic import Arithmetic
 from goldref.reference.precision import Site
 
@@ -50,6 +51,8 @@ class Op(ABC):
     formula_conventions: ClassVar[tuple[str, ...]] = ()
 
     case_groups: ClassVar[tuple[Callable[[], Iterable[Case]], ...]]
+    #: How to search for a kernel's range, the most telling first. Without any, each array is scaled in turn.
+    dials: ClassVar[tuple[Dial, ...]] = ()
 
     @abstractmethod
     def outputs(self, call: Call) -> tuple[OutputSpec, ...]:

@@ -1,0 +1,44 @@
+"""A dial: ordinary inputs of an op, and one way of pushing them towards the ends of a number format."""
+
+from collections.abc import Callable
+from typing import NamedTuple
+
+from goldref.judge.call import Call
+from goldref.judge.case import Case
+
+#: The call at a positive scale, where 1 is ordinary.
+Turn = Callable[[Call, float], Call]
+
+
+class Dial(NamedTuple):
+    """Dials should move the op's sites in different proportions, since that is what tells the sites apart.
+
+    Attributes:
+        meaning: What is done to the inputs at scale s, such as "q * s, k / s".
+        turn: Must accept the call of any other dial of the op.
+    """
+
+    case: Case
+    meaning: str
+    turn: Turn
+
+    @property
+    def name(self) -> str:
+        return self.case.name
+
+
+def multiplied(call: Call, name: str, factor: float) -> Call:
+    return call.with_(**{name: call.wide(name) * factor})
+
+
+def scaling(
+    case: Case, *names: str, against: tuple[str, ...] = (), multiply: Callable[[Call, str, float], Call] = multiplied
+) -> Dial:
+    """Multiplies the arrays named by the scale, and divides those `against` them by it."""
+
+    def turn(call: Call, scale: float) -> Call:
+        for name in (*names, *against):
+            call = multiply(call, name, scale if name in names else 1 / scale)
+        return call
+
+    return Dial(case, ", ".join([*(f"{name} * s" for name in names), *(f"{name} / s" for name in against)]), turn)
