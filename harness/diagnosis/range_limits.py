@@ -1,0 +1,152 @@
+"""The largest and smallest inputs that a kernel gets right, by bisection, and the intermediate that gives out there."""
+
+import math
+from collections.abc import Callable, Collection, Iterable, Sequence
+from dataclasses import dataclass, replace
+from itertools import product
+
+from goldref.diagnosis.range_readings import Gauge, Reading
+from goldref.diagnosis.range_suspects import Suspect, find_suspects
+from goldref.judge.dial import Dial, scaling
+from goldref.judge.op import Op
+from goldref.judge.subject import Subject
+from goldref.judge.verdict import Verdict
+
+_DIRECTIONS = {"ceiling": 1, "floor": -1}
+_STARTS = (1.0, 1 / 16, 16.0)
+#: Octaves from the start, closest together within the reach of float16, and ending beyond that of float32.
+_LADDER = (4, 8, 16, 32, 64, 128, 160)
+#: In octaves. An overflow has a sharp edge; a loss of accuracy has none.
+_SHARP, _GRADUAL, _UNJUDGED = 1 / 128, 1 / 2, 1
+
+
+@dataclass(frozen=True)
+class Limit:
+    """Where a kernel stops being right, in one direction of one dial.
+
+    Attributes:
+        side: "ceiling" or "floor".
+        beyond: The first reading that is not right. Unless it is `wrong`, the kernel outlasted what can be judged.
+        suspects: The intermediate that gives out, or those that could not be told apart.
+    """
+
+    dial: Dial
+    side: str
+    within: Reading
+    beyond: Reading
+    suspects: tuple[Suspect, ...] = ()
+
+    @property
+    def is_fault(self) -> bool:
+        """Whether neither a declared ceiling nor the default precision excuses it."""
+        return self.beyond.verdict is Verdict.FAIL
+
+    @property
+    def site(self) -> str | None:
+        return self.suspects[0].name if len(self.suspects) == 1 else None
+
+    @property
+    def cause(self) -> str:
+        if not self.suspects:
+            return "no intermediate explains it"
+        places = "; ".join(map(str, self.suspects))
+        return places if self.site else f"cannot tell which of these gives out ({places})"
+
+    def __str__(self) -> str:
+        at = f"s = {self.within.scale:.3g} in {self.dial.meaning}"
+        if not self.beyond.wrong:
+            return f"no {self.side} {'up' if self.side == 'ceiling' else 'down'} to {at}; then {self.beyond.message}"
+        effect = "outputs are not finite" if self.beyond.non_finite else "the error is over budget"
+        effect = effect if self.beyond.peaks else self.beyond.message
+        excuse = "" if self.is_fault else f". That is no fault: {self.beyond.message}"
+        return f"{self.side} at {at}: {self.cause}, and {effect}{excuse}"
+
+
+@dataclass(frozen=True)
+class Sweep:
+    """One dial, turned both ways. It has no limits if the kernel is not right at its `start`."""
+
+    dial: Dial
+    start: Reading
+    readings: tuple[Reading, ...]
+    ceiling: Limit | None = None
+    floor: Limit | None = None
+
+    @property
+    def limits(self) -> list[Limit]:
+        return [limit for limit in (self.ceiling, self.floor) if limit]
+
+
+def dials_of(op: Op) -> tuple[Dial, ...]:
+    if op.dials:
+        return op.dials
+    ordinary = min((case for case in op.cases() if case.kind == "ordinary"), key=lambda case: case.work)
+    return tuple(scaling(replace(ordinary, name=name, golden=False), name) for name in op.arrays)
+
+
+def find_limits(
+    subject: Subject,
+    dtype: str,
+    seed: int,
+    dials: Sequence[Dial] | None = None,
+    *,
+    progress: Callable[[Collection[Gauge]], Iterable[Gauge]] = iter,
+) -> list[Sweep]:
+    """A Sweep for each of `dials`, or of the op's. Each dial's right answers help to name the others' sites."""
+    gauges = [Gauge(subject, dial, dial.case.build(dtype, seed)) for dial in dials or dials_of(subject.op)]
+    found = [_limits(gauge, _DIRECTIONS) for gauge in progress(gauges)]
+    sweeps = []
+    for gauge, limits in zip(gauges, found, strict=True):
+        explained = [_explained(limit, gauge, gauges) for limit in limits]
+        readings = tuple(reading for _, reading in sorted(gauge.readings.items()))
+        sweeps.append(Sweep(gauge.dial, gauge.read(1.0), readings, *explained))
+    return sweeps
+
+
+def first_fault(subject: Subject, dtype: str, seed: int) -> Limit | None:
+    """The first limit that is a fault, at a fraction of the cost of finding them all."""
+    dials = dials_of(subject.op)
+    gauges = [Gauge(subject, dial, dial.case.build(dtype, seed)) for dial in dials]
+    for side, gauge in product(_DIRECTIONS, gauges):
+        if (limits := _limits(gauge, [side])) and limits[0].is_fault:
+            for other in gauges:
+                other.hasty = other is not gauge
+                _limits(other, _DIRECTIONS if other.hasty else ())
+            return _explained(limits[0], gauge, gauges)
+    return None
+
+
+def _limits(gauge: Gauge, sides: Iterable[str]) -> list[Limit]:
+    start = next((reading for reading in map(gauge.read, _STARTS) if reading.right), None)
+    return [_limit(gauge, side, start) for side in sides] if start else []
+
+
+def _explained(limit: Limit, gauge: Gauge, gauges: Sequence[Gauge]) -> Limit:
+    if not limit.beyond.wrong:
+        return limit
+    # Another option, such as a soft cap, may send a site's values down another path.
+    alike = [other for other in gauges if other.start.options.keys() == gauge.start.options.keys()]
+    evidence = [reading for other in alike for reading in other.readings.values()]
+    suspects = find_suspects(gauge, limit.within, limit.beyond, evidence, dials_of(gauge.subject.op))
+    return replace(limit, suspects=tuple(suspects))
+
+
+def _limit(gauge: Gauge, side: str, start: Reading) -> Limit:
+    """The last right reading on the way out from `start`, and the next."""
+    within = start
+    for octaves in _LADDER:
+        if not (beyond := gauge.read(start.scale * 2.0 ** (_DIRECTIONS[side] * octaves))).right:
+            break
+        within = beyond
+    else:
+        return Limit(gauge.dial, side, within, Reading(within.scale, Verdict.INCONCLUSIVE, "the search ends"))
+    while abs(math.log2(beyond.scale / within.scale)) > _resolution(beyond) * 1.001:
+        middle = gauge.read(math.sqrt(within.scale * beyond.scale))
+        within, beyond = (middle, beyond) if middle.right else (within, middle)
+    return Limit(gauge.dial, side, within, beyond)
+
+
+def _resolution(beyond: Reading) -> float:
+    if not beyond.wrong:
+        return _UNJUDGED
+    return _SHARP if beyond.ratio > 8 else _GRADUAL

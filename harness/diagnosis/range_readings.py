@@ -1,0 +1,134 @@
+"""What a kernel makes of one call, beside the exact magnitudes inside that call."""
+
+import math
+from collections.abc import Mapping
+from dataclasses import dataclass, field, replace
+
+import numpy as np
+
+from goldref.judge.call import Call, Outputs
+from goldref.judge.comparison import Comparison
+from goldref.judge.dial import Dial
+from goldref.judge.subject import Subject
+from goldref.judge.trial import Trial
+from goldref.judge.verdict import FailureError, UnsupportedError, Verdict
+from goldref.reference.formats import FLOAT32, Array
+
+_FEW_DRAWS = 2
+#: Honest kernels differ by this much in what they hold between two sites, such as a product before it is scaled.
+_HEADROOM = 1024
+
+
+@dataclass(frozen=True)
+class Reading:
+    """One setting of a dial.
+
+    Attributes:
+        verdict: As `check` would give it: a wrong answer is inconclusive where the default precision allows an
+            intermediate to overflow, and unsupported above a declared ceiling.
+        wrong: Whether the answer is not finite, or over budget, although the inputs and exact outputs fit their dtypes.
+        peaks: The largest exact magnitude at each site, and in each input that is not itself a site.
+        ratio: The worst error over its limit.
+    """
+
+    scale: float
+    verdict: Verdict
+    message: str = ""
+    wrong: bool = False
+    peaks: Mapping[str, float] = field(default_factory=dict)
+    outputs: int = 0
+    non_finite: int = 0
+    nmse: float = math.nan
+    nmse_limit: float = math.nan
+    ratio: float = math.nan
+
+    @property
+    def right(self) -> bool:
+        return self.verdict is Verdict.PASS
+
+
+@dataclass
+class Gauge:
+    """Turns one dial from the call `start`, and keeps the readings.
+
+    Attributes:
+        hasty: Leave inconclusive whatever is not plainly right, which is much cheaper near a limit.
+    """
+
+    subject: Subject
+    dial: Dial
+    start: Call
+    hasty: bool = False
+    readings: dict[float, Reading] = field(default_factory=dict, init=False)
+
+    def call(self, scale: float) -> Call:
+        with np.errstate(over="ignore", invalid="ignore"):
+            return self.dial.turn(self.start, scale)
+
+    def read(self, scale: float) -> Reading:
+        if scale not in self.readings:
+            try:
+                self.readings[scale] = self._measure(scale)
+            except UnsupportedError as reason:
+                self.readings[scale] = Reading(scale, Verdict.UNSUPPORTED, str(reason))
+        return self.readings[scale]
+
+    def _measure(self, scale: float) -> Reading:
+        call = self.call(scale)
+        for name, x in call.tensors.items():
+            if x is not self.start[name] and _is_lost(x, self.start[name]):
+                return Reading(scale, Verdict.INCONCLUSIVE, f"{name} leaves the range of {x.dtype.name}")
+        trial = Trial(self.subject, self.dial.case, call.dtype, seed=0)
+        try:
+            outputs = trial.run(call)
+        except FailureError as failure:
+            return Reading(scale, Verdict.FAIL, str(failure), wrong=True)
+
+        settled, judged = self.subject.op.interpret(call, outputs, self.subject.conventions)
+        expectation = trial.expectation(settled)
+        peaks = {site.name: peak for site, peak in expectation.peaks.items()}
+        inputs = {name: _peak(call.wide(name)) for name, x in call.tensors.items() if x.dtype.kind not in "biu"}
+        peaks |= {f"input {name}": peak for name, peak in inputs.items() if peak not in peaks.values()}
+        non_finite = sum(
+            int((~np.isfinite(x) & t.finite).sum()) for x, t in zip(judged, expectation.targets, strict=True)
+        )
+        reading = Reading(scale, Verdict.INCONCLUSIVE, "", False, peaks, sum(x.size for x in judged), non_finite)
+        for target in expectation.targets:
+            if not target.format.smallest_normal <= _peak(target.values) <= target.format.largest:
+                return replace(reading, message=f"the exact {target.name} leaves the range of its dtype")
+
+        # More draws only widen a budget, so a few settle that an answer is right.
+        with np.errstate(invalid="ignore", over="ignore"):
+            measured = zip(expectation.targets, judged, expectation.budgets(_FEW_DRAWS), strict=True)
+            comparisons = [Comparison(target, x, target.errors(x), budget) for target, x, budget in measured]
+            if not (self.hasty or non_finite) and any(comparison.ratio > 1 for comparison in comparisons):
+                comparisons = expectation.compare(judged)
+        if any(comparison.is_vacuous for comparison in comparisons):
+            return replace(reading, message="honest rounding alone destroys the answer")
+        worst = max(comparisons, key=lambda comparison: comparison.ratio)
+        reading = replace(reading, nmse=worst.nmse, nmse_limit=worst.nmse_limit, ratio=worst.ratio)
+        if worst.ratio <= 1:
+            return replace(reading, verdict=Verdict.PASS)
+        return reading if self.hasty else _judged(replace(reading, wrong=True), trial, call, outputs)
+
+
+def _judged(reading: Reading, trial: Trial, call: Call, outputs: Outputs) -> Reading:
+    """A wrong answer, with the verdict that says whether anything excuses it."""
+    try:
+        trial.conforms(call, outputs)
+    except UnsupportedError as reason:
+        return replace(reading, verdict=Verdict.UNSUPPORTED, message=str(reason))
+    except FailureError as failure:
+        if max(reading.peaks.values()) < FLOAT32.largest / _HEADROOM:
+            return replace(reading, verdict=Verdict.FAIL, message=str(failure).partition("\n")[0])
+    return replace(
+        reading, message=next(iter(trial.doubts), "so near the largest float32, any order of work may overflow")
+    )
+
+
+def _peak(x: Array) -> float:
+    return float(np.max(np.abs(x), where=np.isfinite(x), initial=0.0))
+
+
+def _is_lost(x: Array, original: Array) -> bool:
+    return bool((np.isfinite(original) & ~np.isfinite(x)).any() or (original.any() and not x.any()))
