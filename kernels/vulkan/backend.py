@@ -27,6 +27,9 @@ def vulkan_adapters() -> list[Any]:
     import wgpu
     from wgpu.backends.wgpu_native.extras import set_instance_extras
 
+    # Mesa's layer that reorders the devices looks for a desktop, and prints errors where there is none.
+    if not any(name in os.environ for name in ("XDG_RUNTIME_DIR", "MESA_VK_DEVICE_SELECT", "DRI_PRIME")):
+        os.environ.setdefault("NODEVICE_SELECT", "1")
     # Left to probe OpenGL too, wgpu loads an LLVM that makes a later `import triton` crash. The choice can be made only
     # once in a process, and raises after that.
     with suppress(RuntimeError):
@@ -35,7 +38,7 @@ def vulkan_adapters() -> list[Any]:
 
 
 def choose_adapter(adapters: Sequence[Any], *, emulate: bool, worker: int) -> Any:
-    """A software adapter to emulate, or else the worker's turn among the hardware ones, discrete GPUs first."""
+    """A software adapter to emulate, or else the worker's turn among the GPUs of one model, discrete if any is."""
     software = [adapter for adapter in adapters if adapter.info["adapter_type"] == "CPU"]
     hardware = [adapter for adapter in adapters if adapter.info["adapter_type"] != "CPU"]
     if emulate:
@@ -49,10 +52,13 @@ def choose_adapter(adapters: Sequence[Any], *, emulate: bool, worker: int) -> An
         found = f" ({software[0].info['device']} is software, not hardware)" if software else ""
         raise BackendUnavailableError(
             f"no Vulkan GPU was found{found}: install the GPU's Vulkan driver and the loader (Debian's libvulkan1), "
+            "name the driver's JSON file in VK_DRIVER_FILES if the loader does not find it, "
             "or pass --emulate to run the same shaders on lavapipe"
         )
-    hardware.sort(key=lambda adapter: adapter.info["adapter_type"] != "DiscreteGPU")
-    return hardware[worker % len(hardware)]
+    # The header names one device, so no worker may be judged on another kind.
+    best = min(hardware, key=lambda adapter: adapter.info["adapter_type"] != "DiscreteGPU")
+    alike = [adapter for adapter in hardware if adapter.info["device"] == best.info["device"]]
+    return alike[worker % len(alike)]
 
 
 class VulkanBackend(Backend):
@@ -71,7 +77,12 @@ class VulkanBackend(Backend):
 
     def open(self, *, emulate: bool, worker: int = 0) -> Device:
         adapter = choose_adapter(vulkan_adapters(), emulate=emulate, worker=worker)
-        self._gpu = Gpu(adapter, self._shaders)
+        try:
+            self._gpu = Gpu(adapter, self._shaders)
+        except RuntimeError as error:
+            raise BackendUnavailableError(
+                f"Vulkan cannot open {adapter.info['device']} ({error}): free its memory, or use fewer workers"
+            ) from error
         return Device(
             name=adapter.info["device"],
             driver=f"{adapter.info['vendor']} {adapter.info['description']}",

@@ -64,7 +64,12 @@ def _check_control(gpu: Gpu) -> None:
 
 
 def self_test(gpu: Gpu) -> None:
-    _check_control(gpu)
-    _check_casts(gpu, np.dtype(np.float16))
-    _check_casts(gpu, np.dtype(ml_dtypes.bfloat16))
-    _check_functions(gpu)
+    import wgpu
+
+    try:
+        _check_control(gpu)
+        _check_casts(gpu, np.dtype(np.float16))
+        _check_casts(gpu, np.dtype(ml_dtypes.bfloat16))
+        _check_functions(gpu)
+    except wgpu.GPUError as error:
+        raise SelfTestError(f"the Vulkan driver cannot build or run the self-test: {error}") from error

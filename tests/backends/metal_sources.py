@@ -31,12 +31,3 @@ template <typename T>
   {body}
 }}
 """
-
-
-def edited_copy(folder, destination, file, old, new):
-    """A copy of `folder` in which `old`, which must occur once in `file`, is replaced."""
-    shutil.copytree(folder, destination)
-    text = (folder / file).read_text()
-    assert text.count(old) == 1, f"{old!r} occurs {text.count(old)} times in {file}"
-    (destination / file).write_text(text.replace(old, new))
-    return destination

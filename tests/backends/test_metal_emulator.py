@@ -14,7 +14,8 @@ from goldref.kernels.metal.emulator import Emulator, KernelFaultError
 from goldref.kernels.metal.launch import Launcher, Output
 from goldref.kernels.metal.self_test import check_primitives
 from goldref.kernels.metal.shader import SHADERS
-from tests.backends.metal_sources import edited_copy, needs_emulator, small_shader
+from tests.backends.edited_shaders import edited_copy
+from tests.backends.metal_sources import needs_emulator, small_shader
 
 pytestmark = needs_emulator
 

@@ -1,7 +1,6 @@
 """The vulkan backend's choice of device, its self-test, its shaders under the driver, and the platform's limits."""
 
 import re
-import shutil
 from itertools import product
 from types import SimpleNamespace
 
@@ -14,26 +13,15 @@ from goldref.kernels.vulkan.backend import VulkanBackend, choose_adapter
 from goldref.kernels.vulkan.delta_rule import WORKGROUPS
 from goldref.kernels.vulkan.product import SIDES, tile_side
 from goldref.kernels.vulkan.source import SHADERS
+from tests.backends.edited_shaders import edited_copy
+from tests.backends.vulkan_emulation import emulated
 
 TEXTS = {path.stem: path.read_text(encoding="utf-8") for path in sorted(SHADERS.glob("*.wgsl"))}
 ENTRY_POINTS = [name for name in TEXTS if not any(f'#include "{name}.wgsl"' in text for text in TEXTS.values())]
 
 
-def emulated(shaders=SHADERS):
-    pytest.importorskip("wgpu")
-    opened = VulkanBackend(shaders)
-    try:
-        opened.open(emulate=True)
-    except BackendUnavailableError as error:
-        pytest.skip(str(error))
-    return opened
-
-
 def edited_shaders(folder, name, old, new):
-    assert TEXTS[name].count(old) == 1
-    shutil.copytree(SHADERS, folder, dirs_exist_ok=True)
-    (folder / f"{name}.wgsl").write_text(TEXTS[name].replace(old, new), encoding="utf-8")
-    return folder
+    return edited_copy(SHADERS, folder / "shaders", f"{name}.wgsl", old, new)
 
 
 @pytest.fixture(scope="module")
@@ -46,8 +34,8 @@ def ops(vulkan):
     return SimpleNamespace(**{kernel.op: kernel.function for kernel in vulkan.kernels()})
 
 
-def adapter(name, kind):
-    return SimpleNamespace(info={"device": name, "adapter_type": kind})
+def adapter(name, kind, slot=0):
+    return SimpleNamespace(info={"device": name, "adapter_type": kind}, slot=slot)
 
 
 def ones(*shape):
@@ -55,12 +43,17 @@ def ones(*shape):
 
 
 LAVAPIPE = adapter("llvmpipe", "CPU")
-MIXED = [adapter("small", "IntegratedGPU"), LAVAPIPE, adapter("first", "DiscreteGPU"), adapter("second", "DiscreteGPU")]
+MIXED = [
+    adapter("small", "IntegratedGPU"),
+    LAVAPIPE,
+    adapter("big", "DiscreteGPU", 1),
+    adapter("big", "DiscreteGPU", 2),
+]
 
 
-def test_workers_take_turns_over_the_hardware():
-    chosen = [choose_adapter(MIXED, emulate=False, worker=worker).info["device"] for worker in range(4)]
-    assert chosen == ["first", "second", "small", "first"]
+def test_workers_take_turns_over_the_gpus_that_the_header_names():
+    assert [choose_adapter(MIXED, emulate=False, worker=worker).slot for worker in range(4)] == [1, 2, 1, 2]
+    assert choose_adapter(MIXED[:2], emulate=False, worker=1).info["device"] == "small"
 
 
 def test_emulation_uses_software_even_beside_hardware():
@@ -81,6 +74,17 @@ def test_a_missing_device_is_named_with_its_remedy(monkeypatch, adapters, emulat
         VulkanBackend().open(emulate=emulate)
 
 
+def test_a_gpu_that_cannot_be_opened_is_named(monkeypatch):
+    def refuse():
+        raise RuntimeError("out of memory")
+
+    full = adapter("big", "DiscreteGPU")
+    full.request_device_sync = refuse
+    monkeypatch.setattr(backend, "vulkan_adapters", lambda: [full])
+    with pytest.raises(BackendUnavailableError, match=r"cannot open big \(out of memory\)"):
+        VulkanBackend().open(emulate=False)
+
+
 def test_the_self_test_passes(vulkan):
     vulkan.self_test()
 
@@ -94,6 +98,7 @@ def test_the_self_test_passes(vulkan):
         ("formats", "vec4f(magnitude) * 0x1p-24f", "vec4f()", "widening float16"),
         ("formats", "round_off(bitcast<vec4u>(x), 16u)", "bitcast<vec4u>(x) >> vec4u(16u)", "rounding to bfloat16"),
         ("functions", "doubled > vec4f(-0.34)", "vec4<bool>()", "tanh"),
+        ("probe_control", "arrayLength(&steps)", "no_such_function()", "cannot build or run"),
     ],
 )
 def test_the_self_test_names_a_broken_primitive(tmp_path, name, old, new, primitive):
