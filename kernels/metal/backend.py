@@ -5,7 +5,6 @@ import platform
 from collections.abc import Callable, Mapping, Sequence
 from functools import partial
 from importlib.metadata import version
-from importlib.util import find_spec
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -33,10 +32,6 @@ class MetalBackend(Backend):
 
     def open(self, *, emulate: bool, worker: int = 0) -> Device:
         """Every worker gets the same device: a Mac has one GPU, which processes share, and MLX reserves no memory."""
-        if missing := [module for module in self.requires if find_spec(module) is None]:
-            raise BackendUnavailableError(
-                f"The metal backend needs {' and '.join(missing)}: `pip install 'goldref[metal]'`."
-            )
         import mlx.core as mx
 
         from goldref.kernels.metal.launch import MATH_MODE, Launcher, run_on_gpu
@@ -55,7 +50,8 @@ class MetalBackend(Backend):
 
         if not mx.metal.is_available():
             raise BackendUnavailableError(
-                "No Metal GPU: the metal backend needs a Mac with Apple silicon and `pip install 'goldref[metal]'`. "
+                "No Metal GPU: the metal backend needs a Mac with Apple silicon, and an arm64 Python on which "
+                '`pip install ".[metal]"` was run in a clone of goldref. '
                 "Pass --emulate to run the same kernels on the CPU."
             )
         mx.set_default_device(mx.gpu)

@@ -137,9 +137,8 @@ def delta_rule(
     def widen(x: mx.array) -> mx.array:
         rows = shape.batch * shape.tokens * shape.key_heads
         grid = (blocks(rows, constants["SIMDGROUPS"]), 1, 1)
-        return launch("delta_widen", grid, x=x, rows=rows, key_dim=shape.key_dim, l2norm=l2norm, wide=Output(x.shape))[
-            0
-        ]
+        sizes = {"rows": rows, "key_dim": shape.key_dim}
+        return launch("delta_widen", grid, x=x, **sizes, l2norm=l2norm, wide=Output(x.shape))[0]
 
     out, final_state = launch(
         "delta_rule",
