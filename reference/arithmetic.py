@@ -78,7 +78,8 @@ class MpArithmetic(Arithmetic):
         self._context.dps = digits
 
     def lift(self, x: Any) -> Array:
-        return _each(self._context.mpf, super().lift(x))
+        # One formula may hand its own numbers to another, and float64 would take their digits.
+        return _each(self._context.mpf, x if np.asarray(x).dtype == object else super().lift(x))
 
     def matmul(self, a: Array, b: Array) -> Array:
         batch = np.broadcast_shapes(a.shape[:-2], b.shape[:-2])
