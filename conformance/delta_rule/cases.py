@@ -7,6 +7,7 @@ from typing import Any
 from goldref.conformance import edges
 from goldref.conformance.delta_rule import families as f
 from goldref.conformance.delta_rule import invariants
+from goldref.conformance.delta_rule.model_shapes import model_shapes
 from goldref.conformance.invariants import (
     WIDE,
     after_poison,
@@ -170,4 +171,4 @@ def memory() -> Iterator[Case]:
     yield case("row-alone-and-in-batch", procedure=alone_and_together("q", "k", "v", "g", "beta"), B=3, T=20)
 
 
-GROUPS = (ordinary, precision, ranges, options, carry, shapes, memory)
+GROUPS = (ordinary, precision, ranges, options, carry, shapes, memory, model_shapes)

@@ -18,6 +18,7 @@ from goldref.conformance.invariants import (
 )
 from goldref.conformance.sdpa import families as f
 from goldref.conformance.sdpa import invariants, masks
+from goldref.conformance.sdpa.model_shapes import model_shapes
 from goldref.judge.case import Case, CaseMaker
 
 _case = CaseMaker("sdpa", f.normal, f.Sizes())
@@ -213,4 +214,4 @@ def memory() -> Iterator[Case]:
     yield case("row-alone-and-in-batch", procedure=alone_and_together("q", "k", "v"), B=3, Lq=4)
 
 
-GROUPS = (ordinary, precision, ranges, masking, options, shapes, memory)
+GROUPS = (ordinary, precision, ranges, masking, options, shapes, memory, model_shapes)
