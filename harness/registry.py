@@ -11,7 +11,7 @@ if TYPE_CHECKING:
     from goldref.judge.op import Op
     from goldref.kernels.backend import Backend
 
-OPS = ("matmul", "sdpa", "delta_rule", "moe", "polar_express")
+OPS = ("matmul", "sdpa", "delta_rule", "moe", "polar_express", "gdn_layer")
 BACKENDS = ("cpu", "cuda", "tpu", "metal", "vulkan")
 
 

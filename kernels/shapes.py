@@ -38,6 +38,27 @@ class DeltaRuleShape(NamedTuple):
         return (len(self.offsets) - 1, self.value_heads, self.key_dim, self.value_dim)
 
 
+class GdnLayerShape(NamedTuple):
+    hidden: int
+    conv_width: int
+    rule: DeltaRuleShape
+
+    @property
+    def channels(self) -> int:
+        """Of the conv: all of q, k and v."""
+        return 2 * self.rule.key_heads * self.rule.key_dim + self.rule.value_heads * self.rule.value_dim
+
+    @property
+    def conv_state(self) -> tuple[int, int, int]:
+        return (self.rule.state[0], self.conv_width - 1, self.channels)
+
+    @property
+    def widths(self) -> tuple[tuple[int, ...], tuple[int, ...]]:
+        """What one key head has of q, k, v and z, and of b and a."""
+        ratio, key_dim = self.rule.value_heads // self.rule.key_heads, self.rule.key_dim
+        return (key_dim, key_dim, ratio * self.rule.value_dim, ratio * self.rule.value_dim), (ratio, ratio)
+
+
 class MoeShape(NamedTuple):
     tokens: int
     experts: int
@@ -67,6 +88,15 @@ def _require_multiple(sizes: dict[str, int], many: str, few: str) -> None:
         raise ValueError(f"{many} = {sizes[many]} heads are not a multiple of {few} = {sizes[few]}")
 
 
+def _offsets(batch: int, tokens: int, cu_seqlens: Any) -> tuple[int, ...]:
+    if cu_seqlens is None:
+        return tuple(sequence * tokens for sequence in range(batch + 1))
+    offsets = tuple(cu_seqlens.tolist())
+    if batch != 1 or offsets[:1] != (0,) or offsets[-1] != tokens or any(a > b for a, b in pairwise(offsets)):
+        raise ValueError(f"cu_seqlens {offsets} must rise from 0 to T = {tokens}, with B = 1 (B is {batch})")
+    return offsets
+
+
 def matmul_shape(a: Any, b: Any) -> MatmulShape:
     left, right = tuple(a.shape), tuple(b.shape)
     if min(len(left), len(right)) < 2 or left[-1] != right[-2]:
@@ -86,15 +116,43 @@ def delta_rule_shape(
     sizes = _sizes(q=(q, "B T Hk K"), k=(k, "B T Hk K"), v=(v, "B T Hv V"), g=(g, "B T Hv"), beta=(beta, "B T Hv"))
     _require_multiple(sizes, "Hv", "Hk")
     batch, tokens = sizes["B"], sizes["T"]
-    if cu_seqlens is None:
-        offsets = tuple(sequence * tokens for sequence in range(batch + 1))
-    else:
-        offsets = tuple(cu_seqlens.tolist())
-        if batch != 1 or offsets[:1] != (0,) or offsets[-1] != tokens or any(a > b for a, b in pairwise(offsets)):
-            raise ValueError(f"cu_seqlens {offsets} must rise from 0 to T = {tokens}, with B = 1 (B is {batch})")
+    offsets = _offsets(batch, tokens, cu_seqlens)
     shape = DeltaRuleShape(batch, tokens, sizes["Hk"], sizes["Hv"], sizes["K"], sizes["V"], offsets)
     if initial_state is not None and tuple(initial_state.shape) != shape.state:
         raise ValueError(f"initial_state has shape {tuple(initial_state.shape)}; expected {shape.state}")
+    return shape
+
+
+def gdn_layer_shape(
+    *arrays: Any,
+    key_heads: int,
+    conv_state: Any = None,
+    recurrent_state: Any = None,
+    cu_seqlens: Any = None,
+    transposed: bool = False,
+) -> GdnLayerShape:
+    x, w_qkvz, w_ba, w_conv, a_log, dt_bias, w_norm, w_out = arrays
+    sizes = _sizes(x=(x, "B T H"), w_conv=(w_conv, "C W"), a_log=(a_log, "Hv"), w_norm=(w_norm, "V"))
+    batch, tokens, hidden, channels, width, value_heads, value_dim = sizes.values()
+    if key_heads < 1 or value_heads % key_heads:
+        raise ValueError(f"key_heads = {key_heads} must divide the Hv = {value_heads} value heads")
+    values = value_heads * value_dim
+    key_dim, rest = divmod(channels - values, 2 * key_heads)
+    if key_dim < 1 or rest or width < 2:
+        raise ValueError(f"w_conv has shape {(channels, width)}; expected [2 * {key_heads} * K + {values}, W >= 2]")
+    offsets = _offsets(batch, tokens, cu_seqlens)
+    rule = DeltaRuleShape(batch, tokens, key_heads, value_heads, key_dim, value_dim, offsets)
+    shape, order = GdnLayerShape(hidden, width, rule), -1 if transposed else 1
+    for name, array, expected in (
+        ("w_qkvz", w_qkvz, (channels + values, hidden)[::order]),
+        ("w_ba", w_ba, (2 * value_heads, hidden)[::order]),
+        ("w_out", w_out, (hidden, values)[::order]),
+        ("dt_bias", dt_bias, (value_heads,)),
+        ("conv_state", conv_state, shape.conv_state),
+        ("recurrent_state", recurrent_state, rule.state),
+    ):
+        if array is not None and tuple(array.shape) != expected:
+            raise ValueError(f"{name} has shape {tuple(array.shape)}; expected {expected}")
     return shape
 
 

@@ -10,7 +10,7 @@ from importlib.util import find_spec
 import numpy as np
 
 from goldref.kernels.backend import Backend, Device, Kernel, SelfTestError
-from goldref.kernels.cpu import delta_rule, matmul, moe, polar_express, sdpa
+from goldref.kernels.cpu import delta_rule, gdn_layer, matmul, moe, polar_express, sdpa
 
 _FRAMEWORKS = ("torch", "jax", "mlx")
 _SETTINGS = ("OPENBLAS_CORETYPE", "ATEN_CPU_CAPABILITY", "ONEDNN_DEFAULT_FPMATH_MODE", "XLA_FLAGS", "MLX_ENABLE_TF32")
@@ -52,6 +52,8 @@ class CpuBackend(Backend):
             Kernel("numpy-chunked", "delta_rule", delta_rule.chunked, deterministic=True),
             Kernel("numpy", "moe", moe.moe, deterministic=True),
             Kernel("numpy", "polar_express", polar_express.polar_express, deterministic=True),
+            Kernel("numpy-fused", "gdn_layer", gdn_layer.fused, deterministic=True),
+            Kernel("numpy-unfused", "gdn_layer", gdn_layer.unfused, deterministic=True),
         ]
         adapters = (import_module(f"goldref.kernels.adapters.{name}_ops") for name in _installed_frameworks())
         return own + [kernel for adapter in adapters for kernel in adapter.CPU_KERNELS]

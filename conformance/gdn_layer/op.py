@@ -1,0 +1,59 @@
+"""gdn_layer, as the judge sees it."""
+
+from types import MappingProxyType
+
+from goldref.conformance.gdn_layer.cases import GROUPS
+from goldref.conformance.gdn_layer.checkpoints import flattened, shape_of, swapped
+from goldref.judge.call import Call, Outputs
+from goldref.judge.op import Conventions, Op, OutputSpec
+from goldref.reference import gdn_layer
+
+
+class GdnLayer(Op):
+    name = "gdn_layer"
+    arrays = ("x", "w_qkvz", "w_ba", "w_conv", "a_log", "dt_bias", "w_norm", "w_out")
+    required = ("key_heads", "eps")
+    features = MappingProxyType(
+        {"conv_state": None, "recurrent_state": None, "cu_seqlens": None, "flat": False, "transposed": False}
+    )
+    formula = gdn_layer.gdn_layer
+    sites = gdn_layer.SITES
+    forms = gdn_layer.FORMS
+    exact_form = "recurrent"
+    # The first two are for a kernel that reads one arrangement only, and so lacks the keyword that chooses it.
+    conventions = MappingProxyType(
+        {
+            "checkpoint": ("interleaved", "flat"),
+            "weights": ("out-in", "in-out"),
+            "conv_state": ("WC", "CW"),
+            "state": ("KV", "VK"),
+        }
+    )
+    case_groups = GROUPS
+
+    def outputs(self, call: Call) -> tuple[OutputSpec, ...]:
+        shape = shape_of(call)
+        return (
+            OutputSpec("out", call["x"].shape, call.dtype),
+            OutputSpec("conv_state", shape.conv_state, "float32"),
+            OutputSpec("recurrent_state", shape.rule.state, "float32"),
+        )
+
+    def to_kernel(self, call: Call, conventions: Conventions) -> Call:
+        if conventions.get("checkpoint") == "flat" and "flat" not in call.options:
+            call = flattened(call)
+        if conventions.get("weights") == "in-out" and "transposed" not in call.options:
+            call = swapped(call)
+        if conventions.get("conv_state") == "CW" and "conv_state" in call.options:
+            call = call.with_(conv_state=call["conv_state"].mT)
+        if conventions.get("state") == "VK" and "recurrent_state" in call.options:
+            call = call.with_(recurrent_state=call["recurrent_state"].mT)
+        return call
+
+    def from_kernel(self, outputs: Outputs, conventions: Conventions) -> Outputs:
+        out, conv_state, state = outputs
+        conv_state = conv_state.mT if conventions.get("conv_state") == "CW" else conv_state
+        return out, conv_state, state.mT if conventions.get("state") == "VK" else state
+
+
+OP = GdnLayer()

@@ -1,0 +1,15 @@
+"""Every gdn_layer kernel of the backend, on every case."""
+
+import pytest
+
+from goldref.suite.run import Conforms, GoldenCase, IsCurrent, KernelCase
+
+pytestmark = pytest.mark.op("gdn_layer")
+
+
+def test_gdn_layer(kernel_case: KernelCase, conforms: Conforms) -> None:
+    conforms(kernel_case)
+
+
+def test_golden(golden_case: GoldenCase, is_current: IsCurrent) -> None:
+    is_current(golden_case)
