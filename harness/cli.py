@@ -14,6 +14,7 @@ from goldref.kernels.backend import BackendUnavailableError
 COMMANDS = (
     "check",
     "cases",
+    "probe",
 )
 
 _COULD_NOT_RUN = 2

@@ -6,6 +6,7 @@ import numpy as np
 
 from goldref.judge.call import Call, Outputs
 from goldref.judge.case import Procedure
+from goldref.judge.experiments import Run
 from goldref.judge.trial import Trial
 
 
@@ -13,11 +14,11 @@ def _tokens(call: Call, start: int, stop: int) -> Call:
     return call.with_(**{name: x[:, start:stop] for name, x in call.arrays.items()})
 
 
-def _in_pieces(trial: Trial, call: Call, cuts: list[int]) -> Outputs:
+def in_pieces(run: Run, call: Call, cuts: list[int]) -> Outputs:
     """Run each piece from the state that the one before returned."""
     outs = []
     for start, stop in pairwise(cuts):
-        out, state = trial.run(_tokens(call, start, stop))
+        out, state = run(_tokens(call, start, stop))
         call = call.with_(initial_state=state.astype(np.float32))
         outs.append(out)
     return np.concatenate(outs, axis=1), state
@@ -28,7 +29,7 @@ def split_at(*cuts: int) -> Procedure:
         tokens = call["q"].shape[1]
         inner = [cut for cut in cuts if cut < tokens]
         trial.conforms(call)
-        trial.conforms(call, _in_pieces(trial, call, [0, *inner, tokens]), context=f"split at tokens {inner}")
+        trial.conforms(call, in_pieces(trial.run, call, [0, *inner, tokens]), context=f"split at tokens {inner}")
 
     return split_equals_whole
 
@@ -36,21 +37,26 @@ def split_at(*cuts: int) -> Procedure:
 def decode_equals_prefill(trial: Trial, call: Call) -> None:
     trial.conforms(call)
     steps = list(range(call["q"].shape[1] + 1))
-    trial.conforms(call, _in_pieces(trial, call, steps), context="decoded one token a call")
+    trial.conforms(call, in_pieces(trial.run, call, steps), context="decoded one token a call")
+
+
+def separately(run: Run, call: Call) -> Outputs:
+    """Run each packed sequence in a call of its own. An empty one keeps its state."""
+    v, lengths = call["v"], np.diff(call["cu_seqlens"])
+    zeros = np.zeros((len(lengths), v.shape[2], call["k"].shape[-1], v.shape[-1]))
+    out, states = np.zeros(v.shape), call.wide("initial_state") if "initial_state" in call.options else zeros
+    for n in np.flatnonzero(lengths):
+        start, stop = call["cu_seqlens"][n : n + 2]
+        alone = _tokens(call.without("cu_seqlens"), start, stop)
+        if "initial_state" in call.options:
+            alone = alone.with_(initial_state=call["initial_state"][n : n + 1])
+        out[:, start:stop], states[n : n + 1] = run(alone)
+    return out, states
 
 
 def packed_equals_separate(trial: Trial, call: Call) -> None:
     trial.conforms(call)
-    pieces = []
-    for n, (start, stop) in enumerate(pairwise(call["cu_seqlens"])):
-        if start == stop:  # Only at sizes too small for the case: the packed call has judged that sequence.
-            return
-        alone = _tokens(call.without("cu_seqlens"), start, stop)
-        if "initial_state" in call.options:
-            alone = alone.with_(initial_state=call["initial_state"][n : n + 1])
-        pieces.append(trial.run(alone))
-    outs, states = zip(*pieces, strict=True)
-    trial.conforms(call, (np.concatenate(outs, axis=1), np.concatenate(states)), context="run one sequence a call")
+    trial.conforms(call, separately(trial.run, call), context="run one sequence a call")
 
 
 def state_is_untouched(trial: Trial, call: Call) -> None:

@@ -4,7 +4,9 @@ from types import MappingProxyType
 
 import numpy as np
 
+from goldref.conformance.delta_rule import suspicions
 from goldref.conformance.delta_rule.cases import GROUPS
+from goldref.conformance.delta_rule.channels import CHANNELS
 from goldref.conformance.delta_rule.dials import DIALS
 from goldref.judge.call import Call, Outputs
 from goldref.judge.op import Conventions, Op, OutputSpec
@@ -30,8 +32,11 @@ class DeltaRule(Op):
         }
     )
     formula_conventions = ("heads", "epsilon")
+    channels = CHANNELS
     case_groups = GROUPS
     dials = DIALS
+    misreadings = (suspicions.misreadings,)
+    remedies = (suspicions.remedies,)
 
     def outputs(self, call: Call) -> tuple[OutputSpec, ...]:
         shape = delta_rule_shape(

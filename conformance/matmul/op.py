@@ -1,6 +1,7 @@
 """matmul, as the judge sees it."""
 
 from goldref.conformance.matmul.cases import GROUPS
+from goldref.conformance.matmul.channels import CHANNELS
 from goldref.conformance.matmul.dials import DIALS
 from goldref.judge.call import Call
 from goldref.judge.op import Op, OutputSpec
@@ -15,6 +16,7 @@ class Matmul(Op):
     sites = matmul.SITES
     forms = matmul.FORMS
     exact_form = "direct"
+    channels = CHANNELS
     case_groups = GROUPS
     dials = DIALS
 

@@ -86,6 +86,7 @@ def routing() -> Iterator[Case]:
     for name, shift in {"up-by-200": 200, "down-by-200": -200, "down-by-8": -8, "up-by-1e4": 1e4}.items():
         yield case(f"logits-shifted-{name}", f.routed(shift=shift))
     yield case("logits-shifted-unnormalised", f.routed(shift=200), renormalize=False)
+    yield case("logits-shifted-by-token", f.shifted_by_token)
     yield case("logits-spread-wide", f.routed(40))
     yield case("logits-spread-moderately", f.routed(4), top_k=4)
     yield case("ties", f.tied(3))

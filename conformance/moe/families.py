@@ -146,6 +146,12 @@ def routed(spread: float = 1.0, shift: float = 0.0) -> Family:
     return lambda draw, s: _call(draw, s, router_logits=shift + _with_margin(spread * draw.normal(s.T, s.E), s.top_k))
 
 
+def shifted_by_token(draw: Draw, s: Sizes) -> Call:
+    """Each token's logits have a level of their own, so that no maximum can serve two tokens."""
+    shifts = 128.0 * draw.integers(s.T, 1, low=-2, high=2)
+    return _call(draw, s, router_logits=shifts + _with_margin(draw.normal(s.T, s.E), s.top_k))
+
+
 def close_logits(draw: Draw, s: Sizes) -> Call:
     """Logits that float32 tells apart with ease, and a half type not at all."""
     return _call(draw, s, router_logits=2 + draw.permutation(s.T, s.E) * 2.0**-14)

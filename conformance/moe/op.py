@@ -3,7 +3,9 @@
 from dataclasses import replace
 from types import MappingProxyType
 
+from goldref.conformance.moe import suspicions
 from goldref.conformance.moe.cases import GROUPS
+from goldref.conformance.moe.channels import CHANNELS
 from goldref.conformance.moe.dials import DIALS
 from goldref.conformance.moe.ties import nearest_valid_experts
 from goldref.judge.call import Call, Outputs
@@ -21,8 +23,11 @@ class Moe(Op):
     forms = moe.FORMS
     exact_form = "weight-output"
     conventions = MappingProxyType({"activated": ("gate", "up"), "weights": ("out-in", "in-out")})
+    channels = CHANNELS
     case_groups = GROUPS
     dials = DIALS
+    misreadings = (suspicions.misreadings,)
+    remedies = (suspicions.remedies,)
 
     def outputs(self, call: Call) -> tuple[OutputSpec, ...]:
         return (OutputSpec("out", call["x"].shape, call.dtype),)

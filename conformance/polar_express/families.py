@@ -59,6 +59,19 @@ def unit_magnitudes(draw: Draw, s: Sizes) -> Call:
     return _call(draw, s, draw.signs(*s.x) * draw.uniform(*s.x, low=1, high=1.1))
 
 
+def exact_gram(draw: Draw, s: Sizes) -> Call:
+    """Two orthogonal rows of powers of two, with a norm that is one too. A X then just fits the dtype, as A does."""
+    digits = min(draw.format.bits // 2, 5)
+    first = 2 * draw.integers(*s.batch, 1, low=4**digits // 4, high=3 * 4**digits // 8) + 1
+    x = np.zeros(s.x)
+    # A squared length, written in base 4, takes up to three entries for each digit.
+    place = np.arange(3 * digits)
+    for row, squared_length in enumerate((first, 4**digits - first)):
+        is_used = place % 3 < (squared_length >> 2 * (place // 3)) % 4
+        x[..., row, 2 * place + row] = is_used * 2.0 ** (place // 3)
+    return _call(draw, s, x * draw.signs(*s.x))
+
+
 def heavy_edges(draw: Draw, s: Sizes) -> Call:
     """The last entries of the longer side matter however many there are."""
     x = draw.normal(*s.x)

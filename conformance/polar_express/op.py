@@ -2,7 +2,9 @@
 
 from types import MappingProxyType
 
+from goldref.conformance.polar_express import suspicions
 from goldref.conformance.polar_express.cases import GROUPS
+from goldref.conformance.polar_express.channels import CHANNELS
 from goldref.conformance.polar_express.dials import DIALS
 from goldref.judge.call import Call
 from goldref.judge.op import Op, OutputSpec
@@ -19,8 +21,10 @@ class PolarExpress(Op):
     exact_form = "gram"
     conventions = MappingProxyType({"epsilon": ("add", "clamp")})
     formula_conventions = ("epsilon",)
+    channels = CHANNELS
     case_groups = GROUPS
     dials = DIALS
+    misreadings = (suspicions.misreadings,)
 
     def outputs(self, call: Call) -> tuple[OutputSpec, ...]:
         return (OutputSpec("out", call["x"].shape, call.dtype),)

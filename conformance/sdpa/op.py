@@ -4,7 +4,9 @@ from types import MappingProxyType
 
 import numpy as np
 
+from goldref.conformance.sdpa import suspicions
 from goldref.conformance.sdpa.cases import GROUPS
+from goldref.conformance.sdpa.channels import CHANNELS
 from goldref.conformance.sdpa.dials import DIALS
 from goldref.conformance.sdpa.invariants import visible_keys
 from goldref.judge.call import Call, Outputs
@@ -31,8 +33,11 @@ class Sdpa(Op):
         }
     )
     formula_conventions = ("alignment", "heads", "empty_rows")
+    channels = CHANNELS
     case_groups = GROUPS
     dials = DIALS
+    misreadings = (suspicions.misreadings,)
+    remedies = (suspicions.remedies,)
 
     def outputs(self, call: Call) -> tuple[OutputSpec, ...]:
         return (OutputSpec("out", (*call["q"].shape[:-1], call["v"].shape[-1]), call.dtype),)

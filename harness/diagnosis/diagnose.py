@@ -1,13 +1,91 @@
 """Grouping a kernel's failures by cause."""
 
+from collections import Counter
 from collections.abc import Sequence
 
+import numpy as np
+
+from goldref.diagnosis import behaviour, magnitude, meaning, precision, shape
 from goldref.diagnosis.finding import Diagnosis
+from goldref.diagnosis.inquiry import Cause, Detective, Inquiry, Witness
 from goldref.judge.subject import Subject
-from goldref.judge.verdict import Result, Verdict
+from goldref.judge.verdict import Result
+
+#: The first to confirm a cause wins, so those whose evidence is hardest to come by accidentally go first.
+DETECTIVES: tuple[Detective, ...] = (
+    behaviour.side_effect,
+    behaviour.unrepeatable,
+    behaviour.layout,
+    meaning.convention,
+    meaning.ignored_option,
+    meaning.misreading,
+    meaning.fixed_option,
+    magnitude.small_magnitude,
+    precision.precision,
+    shape.shape_pattern,
+    meaning.remedy,
+    meaning.misapplied_option,
+    shape.shape,
+    magnitude.magnitude,
+    behaviour.interface,
+)
+
+_INVESTIGATIONS = 5
+_DEAD_ENDS = 3
+#: Inputs of these kinds are unusual in one respect only, so their failures are the easiest to read.
+_PLAIN_KINDS = ("ordinary", "option", "mapping", "tail")
+_MARGINAL = 3.0
+_SMALL_WORK, _LARGE_WORK = 5e3, 2e6
 
 
 def diagnose(subject: Subject, dtype: str, seed: int, results: Sequence[Result]) -> list[Diagnosis]:
-    """The causes of the failures among `results`, most likely first."""
-    failed = tuple(result.case_id for result in results if result.verdict is Verdict.FAIL)
-    return [Diagnosis("unknown", "no cause was confirmed", failed)] if failed else []
+    """The causes of the failures among `results`, the one that explains most of them first."""
+    inquiry = Inquiry(subject, dtype, seed, results)
+    unexplained = list(inquiry.witnesses)
+    found: list[Diagnosis] = []
+    dead_ends: list[Witness] = []
+    with np.errstate(all="ignore"):
+        for _ in range(_INVESTIGATIONS):
+            untried = [witness for witness in unexplained if witness not in dead_ends]
+            if not untried or len(dead_ends) == _DEAD_ENDS:
+                break
+            tried = Counter(witness.case.kind for witness in dead_ends)
+            witness = min(untried, key=lambda x: (tried[x.case.kind], *_obscurity(x)))
+            if not (cause := _investigate(inquiry, witness)):
+                dead_ends.append(witness)
+                continue
+            explained = [other for other in unexplained if other is witness or cause.explains(other)]
+            found.append(Diagnosis(cause.kind, cause.text, tuple(other.case.id for other in explained)))
+            unexplained = [other for other in unexplained if other not in explained]
+        if unexplained:
+            text = _observations(min(unexplained, key=_obscurity))
+            found.append(Diagnosis("unknown", text, tuple(witness.case.id for witness in unexplained)))
+    # A cause that was confirmed leads, unless it is a side-show beside what was not.
+    return sorted(found, key=lambda x: -len(x.case_ids) / (8 if x.kind == "unknown" else 1))
+
+
+def _investigate(inquiry: Inquiry, witness: Witness) -> Cause | None:
+    return next((cause for detective in DETECTIVES if (cause := detective(inquiry, witness))), None)
+
+
+def _obscurity(witness: Witness) -> tuple[bool, ...]:
+    """Sorts first the failures that are clear, cheap to repeat, and not so small as to be a fluke."""
+    case, result = witness.case, witness.result
+    is_marginal = result.check in ("nmse", "worst-row", "bias") and (result.ratio or 0) < _MARGINAL
+    is_plain = case.kind in _PLAIN_KINDS
+    is_indirect = result.check in ("exact", "relation")
+    return (is_marginal, case.work > _LARGE_WORK, not is_plain, is_indirect, case.golden, case.work < _SMALL_WORK)
+
+
+def _observations(witness: Witness) -> str:
+    """What can be said without a cause."""
+    text = f"no cause was confirmed for {witness.case.id}"
+    if witness.outputs is None:
+        return text
+    if not witness.outputs[0].any():
+        return f"{text}; the output is all zeros"
+    if np.isnan(witness.outputs[0]).all():
+        return f"{text}; the output is all NaN"
+    if (worst := witness.comparison) and abs(worst.errors.gain) * worst.target.length > 0.9 * worst.errors.total:
+        return f"{text}; {worst.target.name} is close to {1 + worst.errors.gain:.6g} times the right answer"
+    return text

@@ -56,6 +56,11 @@ class Call:
             (arrays if name in arrays else options)[name] = value
         return replace(self, arrays=arrays, options=options)
 
+    def unrounded(self, **changes: Any) -> "Call":
+        """`with_`, but arrays stay as they are given. Such a call is for the reference, not for a kernel."""
+        arrays = {name: changes.pop(name, x) for name, x in self.arrays.items()}
+        return replace(self, arrays=arrays, options={**self.options, **changes})
+
     def without(self, *names: str) -> "Call":
         return replace(self, options={name: x for name, x in self.options.items() if name not in names})
 

@@ -12,6 +12,7 @@ from goldref.errors import require_choice
 from goldref.judge.call import Call, Outputs
 from goldref.judge.case import TIERS, Case
 from goldref.judge.dial import Dial
+from goldref.judge.experiments import Channel, Suspicion
 from goldref.reference.arithmetic import Arithmetic
 from goldref.reference.precision import Site
 
@@ -53,6 +54,12 @@ class Op(ABC):
     case_groups: ClassVar[tuple[Callable[[], Iterable[Case]], ...]]
     #: How to search for a kernel's range, the most telling first. Without any, each array is scaled in turn.
     dials: ClassVar[tuple[Dial, ...]] = ()
+
+    #: For diagnosis: known ways to misread the op, and changes to a call that cure known faults.
+    misreadings: ClassVar[tuple[Suspicion, ...]] = ()
+    remedies: ClassVar[tuple[Suspicion, ...]] = ()
+    #: For `goldref.probe`: ways to pass chosen numbers through the kernel.
+    channels: ClassVar[tuple[Channel, ...]] = ()
 
     @abstractmethod
     def outputs(self, call: Call) -> tuple[OutputSpec, ...]:

@@ -150,6 +150,11 @@ class Trial:
 
 def judge(subject: Subject, case: Case, dtype: str, seed: int) -> Result:
     """Run one case. This is the one path from a case to a verdict."""
+    return examine(subject, case, dtype, seed)[0]
+
+
+def examine(subject: Subject, case: Case, dtype: str, seed: int) -> tuple[Result, Call]:
+    """`judge`, with the call that failed, or else the case's own."""
     call = case.build(dtype, seed)
     trial = Trial(subject, case, dtype, seed)
     if case.golden and (outputs := golden_outputs(subject, case, call)):
@@ -158,10 +163,12 @@ def judge(subject: Subject, case: Case, dtype: str, seed: int) -> Result:
     try:
         case.procedure(trial, call)
     except UnsupportedError as reason:
-        return Result(case.id, case.kind, dtype, Verdict.UNSUPPORTED, str(reason))
+        return Result(case.id, case.kind, dtype, Verdict.UNSUPPORTED, str(reason)), call
     except FailureError as failure:
         verdict, check, message = Verdict.FAIL, failure.check, f"{failure}\n  inputs: {failure.call}"
+        call = failure.call
     else:
         verdict, message = (Verdict.INCONCLUSIVE, trial.doubts[0]) if trial.doubts else (Verdict.PASS, "")
     ratio, nmse = max(trial.ratios, default=None), max(trial.nmses, default=None)
-    return Result(case.id, case.kind, dtype, verdict, message, check, ratio, nmse, tuple(dict.fromkeys(trial.notes)))
+    notes = tuple(dict.fromkeys(trial.notes))
+    return Result(case.id, case.kind, dtype, verdict, message, check, ratio, nmse, notes), call

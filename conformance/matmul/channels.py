@@ -1,0 +1,29 @@
+"""Passing numbers through matmul: one operand holds them, and the other is all ones."""
+
+import numpy as np
+
+from goldref.conformance.matmul.families import Sizes
+from goldref.judge.call import Call
+from goldref.judge.draw import Draw
+from goldref.judge.experiments import Channel
+from goldref.reference.formats import Array
+
+_STARTS = (
+    Sizes(M=8, N=16, K=192),
+    Sizes(M=1, N=16, K=192),
+    Sizes(M=5, N=1, K=3),
+    Sizes(M=128, N=128, K=256),
+    Sizes(M=4, N=16, K=192, a_batch=(2, 3), b_batch=(2, 3)),
+    Sizes(M=4, N=16, K=192, a_batch=(3,), b_batch=(1,)),
+)
+
+
+def _through_a(draw: Draw, s: Sizes, terms: Array) -> Call:
+    return Call(draw.dtype, {"a": draw.cast(np.broadcast_to(terms, s.a)), "b": draw.cast(np.ones(s.b))})
+
+
+def _through_b(draw: Draw, s: Sizes, terms: Array) -> Call:
+    return Call(draw.dtype, {"a": draw.cast(np.ones(s.a)), "b": draw.cast(np.broadcast_to(terms[:, None], s.b))})
+
+
+CHANNELS = (Channel("a", _STARTS, "K", _through_a), Channel("b", _STARTS, "K", _through_b))

@@ -1,0 +1,41 @@
+"""Known ways to get a mixture of experts wrong, as experiments for the diagnosis."""
+
+from collections.abc import Iterator
+
+import numpy as np
+
+from goldref.judge.call import Call, Outputs
+from goldref.judge.experiments import Experiment, Run
+from goldref.reference.formats import FORMATS
+from goldref.reference.moe import top_experts
+
+_WEIGHTS = ("w_gate", "w_up", "w_down")
+_QUICK_GELU = 1.702
+
+
+def misreadings(call: Call, outputs: Outputs, run: Run) -> Iterator[Experiment]:
+    logits = call.wide("router_logits")
+    sigmoid = call.unrounded(router_logits=-np.logaddexp(0, -logits))
+    yield Experiment("convention", "it scores experts by a sigmoid, not a softmax", sigmoid, outputs)
+    gelu = call.unrounded(w_gate=call.wide("w_gate") * _QUICK_GELU, w_down=call.wide("w_down") / _QUICK_GELU)
+    yield Experiment("convention", f"its activation is x sigmoid({_QUICK_GELU} x), not SiLU", gelu, outputs)
+    for name in ("bfloat16", "float16"):
+        rounded = call.with_(router_logits=FORMATS[name].round(logits))
+        yield Experiment("precision", f"the router's logits are held in {name}", rounded, outputs)
+
+
+def remedies(call: Call, outputs: Outputs, run: Run) -> Iterator[Experiment]:
+    def rerun(kind: str, text: str, changed: Call) -> Experiment:
+        return Experiment(kind, text, changed, run(changed))
+
+    logits, top_k = call.wide("router_logits"), call["top_k"]
+    ordered = np.sort(logits, axis=-1)
+    if (ordered[:, 1:] == ordered[:, :-1]).mean() > 0.1:
+        untied = call.with_(router_logits=logits + np.arange(logits.shape[-1]) / 64)
+        yield rerun("routing", "it is wrong on tied logits, and right once the ties are broken", untied)
+    raised = call.with_(router_logits=logits - ordered[:, :1] + 1)
+    yield rerun("range", "it depends on a common shift of the logits: it is right when they start at 1", raised)
+    used = np.unique(top_experts(logits, top_k))
+    if len(used) < logits.shape[-1]:
+        busy = call.with_(router_logits=logits[:, used], **{name: call[name][used] for name in _WEIGHTS})
+        yield rerun("routing", "it is wrong when an expert gets no token, and right without the idle experts", busy)

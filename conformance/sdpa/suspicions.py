@@ -1,0 +1,66 @@
+"""Known ways to get attention wrong, as experiments for the diagnosis."""
+
+from collections.abc import Iterator
+
+import numpy as np
+
+from goldref.conformance.sdpa.invariants import visible_keys
+from goldref.judge.call import Call, Outputs
+from goldref.judge.experiments import Experiment, Run
+
+
+def _misread_options(call: Call) -> Iterator[tuple[str, str, Call]]:
+    options, scale = call.options, call["scale"]
+    usual = call["q"].shape[-1] ** -0.5
+    yield "ignored-option", "scale is ignored: the output is right for 1 / sqrt(D)", call.with_(scale=usual)
+    yield "convention", "it applies 1 / sqrt(D) on top of scale", call.with_(scale=scale * usual)
+    yield "convention", "it applies scale twice", call.with_(scale=scale * scale)
+    if window := options.get("window"):
+        left, right = window
+        for words, misread in {
+            "leaves out the window's left edge": (left - 1, right),
+            "leaves out the window's right edge": (left, right - 1),
+            "leaves out both edges of the window": (left - 1, right - 1),
+            "takes one key too many on the window's left": (left + 1, right),
+            "reads the window as (right, left)": (right, left),
+        }.items():
+            yield "convention", f"it {words}", call.with_(window=misread)
+        yield "ignored-option", "the window's right side is ignored", call.with_(window=(left, 1 << 40))
+        yield "ignored-option", "the window's left side is ignored", call.with_(window=(1 << 40, right))
+        unlimited = (left or 1 << 40, right or 1 << 40)
+        yield "convention", "it reads a window side of 0 as no limit", call.with_(window=unlimited)
+    elif options.get("causal"):
+        for words, right in (("leaves out the diagonal", -1), ("lets each query see one future key", 1)):
+            yield "convention", f"its causal mask {words}", call.without("causal").with_(window=(1 << 40, right))
+    if cap := options.get("softcap"):
+        yield "convention", "it caps the scores before it scales them", call.with_(softcap=cap * abs(scale) or cap)
+    if "sinks" in options:
+        sinks = call.wide("sinks")
+        yield "convention", "it multiplies the sinks by scale", call.unrounded(sinks=sinks * scale)
+        if cap:
+            yield "convention", "it caps the sinks too", call.unrounded(sinks=cap * np.tanh(sinks / cap))
+    if "mask" in options and call["mask"].dtype == bool:
+        yield "convention", "it hides the keys where a boolean mask is true", call.with_(mask=~call["mask"])
+    elif "mask" in options:
+        bias = call.wide("mask")
+        yield "ignored-option", "an additive mask's finite values are ignored", call.with_(mask=bias > -1e4)
+        yield "convention", "it adds the mask before it scales the scores", call.unrounded(mask=bias * scale)
+
+
+def misreadings(call: Call, outputs: Outputs, run: Run) -> Iterator[Experiment]:
+    for kind, text, misread in _misread_options(call):
+        yield Experiment(kind, text, misread, outputs)
+    batch, heads, queries, width = outputs[0].shape
+    reordered = outputs[0].reshape(batch, queries, heads, width).swapaxes(1, 2)
+    yield Experiment("convention", "its output has the shape BHLD but is written as BLHD", call, (reordered,))
+
+
+def remedies(call: Call, outputs: Outputs, run: Run) -> Iterator[Experiment]:
+    if np.isnan(call.wide("q")).any():
+        clean = call.with_(q=np.nan_to_num(call.wide("q")))
+        yield Experiment("mask-sentinel", "a NaN query does not give NaN in just its own row", clean, run(clean))
+    visible = visible_keys(call, {})
+    if not np.isfinite(outputs[0]).all() and not visible[..., 0].all():
+        opened = call.without("causal", "window", "mask").with_(mask=visible | (np.arange(visible.shape[-1]) == 0))
+        text = "it is not finite when a row's first keys are all masked, and right once key 0 is visible: -inf - -inf?"
+        yield Experiment("mask-sentinel", text, opened, run(opened))

@@ -1,0 +1,107 @@
+"""Faults in how a kernel is called rather than in what it computes: side effects, repeatability and layouts."""
+
+from dataclasses import replace
+
+import numpy as np
+
+from goldref.diagnosis.inquiry import Cause, Inquiry, Witness, same_bits
+from goldref.judge.call import Call, Outputs
+from goldref.judge.verdict import Verdict
+
+_REPEATS = 3
+#: For a failure that did not come back, and so may be a rare race.
+_PATIENT_REPEATS = 60
+
+
+def _headline(witness: Witness) -> str:
+    return witness.result.message.partition("\n")[0]
+
+
+def side_effect(inquiry: Inquiry, witness: Witness) -> Cause | None:
+    if witness.result.check != "side-effect":
+        return None
+    return Cause("side-effect", _headline(witness), lambda other: other.result.check == "side-effect")
+
+
+def interface(inquiry: Inquiry, witness: Witness) -> Cause | None:
+    """It returns the wrong sort of thing, or raises, and nothing more specific was found."""
+    check = witness.result.check
+    if check not in ("type", "dtype", "shape", "exception"):
+        return None
+    kind = "shape" if check == "shape" else "interface"
+    if check == "dtype" and witness.result.message.partition("\n")[0].endswith("to float32"):
+        kind = "interface" if " is float64" in witness.result.message else "precision"
+    return Cause(kind, _headline(witness), lambda other: other.result.check == check)
+
+
+def _disagree(inquiry: Inquiry, call: Call, first: Outputs | None, second: Outputs | None) -> bool:
+    """Whether two results differ by more than rounding: bits that merely drift explain no failure."""
+    if first is None or second is None:
+        return first is not second
+    if same_bits(first, second):
+        return False
+    expectation = inquiry.trial().expectation(call)
+    for x, y, budget in zip(first, second, expectation.budgets(3), strict=True):
+        finite = np.isfinite(x)
+        if (finite != np.isfinite(y)).any() or np.linalg.norm((x - y)[finite]) > budget.total / 2:
+            return True
+    return inquiry.verdict(call, first) is not inquiry.verdict(call, second)
+
+
+def unrepeatable(inquiry: Inquiry, witness: Witness) -> Cause | None:
+    """The result is no function of the inputs: it varies by chance, or with the calls that came before."""
+    if witness.result.check == "repeatable":
+        return Cause("nondeterminism", _headline(witness), lambda other: other.result.check == "repeatable")
+
+    def cause(kind: str, text: str) -> Cause:
+        return Cause(kind, text, lambda other: other.result.check != "side-effect")
+
+    call, came_back = witness.call, witness.repeated[0].verdict is Verdict.FAIL
+    first = witness.outputs
+    for repeat in range(2, (_REPEATS if came_back and witness.is_direct else _PATIENT_REPEATS) + 1):
+        if _disagree(inquiry, call, first, inquiry.run(call)):
+            text = f"call {repeat} on the very same inputs gave another result than call 1, beyond any rounding"
+            return cause("nondeterminism", f"{text}: look for a race, or for memory that is read before it is written")
+
+    advice = "look for a cache, or a buffer that is not cleared"
+    other = inquiry.build(replace(witness.case, golden=False), reseed=1)
+    if other is not None and first is not None:
+        earlier = inquiry.run(other)
+        if _disagree(inquiry, call, first, inquiry.run(call)):
+            return cause("state", f"a result changes with the call that came before it: {advice}")
+        if same_bits(earlier, first) and np.isfinite(first[0]).all() and np.ptp(first[0]) and inquiry.fails(other):
+            return cause("state", f"other inputs of the same shapes got an earlier answer, bit for bit: {advice}")
+    if not came_back:
+        return cause("nondeterminism", f"{witness.case.id} failed once, then passed on the same inputs")
+    if "after a call whose inputs were NaN" in witness.result.message and not witness.is_direct:
+        return cause("state", f"NaN from an earlier call reaches a later result: {advice}")
+    for case in inquiry.cases_with(Verdict.PASS)[:2]:
+        if inquiry.examine(case)[0].verdict is Verdict.FAIL:
+            return cause("state", f"{case.id} passed at first, and fails after other calls: {advice}")
+    return None
+
+
+_LAYOUT_WORDS = {
+    "guarded": "has NaN just outside it, so it reads out of bounds",
+    "offset": "starts at an odd offset in its buffer",
+    "transposed": "has its last two axes swapped in memory",
+    "permuted": "has two outer axes swapped in memory",
+    "padded": "is a slice of longer rows",
+    "strided": "takes every other element of its buffer",
+    "broadcast": "has a stride of 0",
+}
+
+
+def layout(inquiry: Inquiry, witness: Witness) -> Cause | None:
+    def copies_pass(other: Witness) -> bool:
+        return bool(other.call.layouts) and other.is_direct and inquiry.passes(replace(other.call, layouts={}))
+
+    if not copies_pass(witness):
+        return None
+    call = witness.call
+    for name, view in call.layouts.items():
+        for simplest in ("guarded", view):
+            if inquiry.fails(replace(call, layouts={name: simplest})):
+                text = f"it is wrong when {name} is a view that {_LAYOUT_WORDS[simplest]}; a copy of {name} passes"
+                return Cause("layout", text, copies_pass)
+    return Cause("layout", "it is wrong when several inputs are views; their copies pass", copies_pass)

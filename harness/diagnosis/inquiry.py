@@ -1,0 +1,153 @@
+"""What every detective works with: a kernel's failures, and the means to call it again."""
+
+from collections.abc import Callable, Iterable, Sequence
+from dataclasses import dataclass, field, replace
+from functools import cached_property
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from goldref.judge.call import Call, Outputs
+from goldref.judge.case import Case
+from goldref.judge.comparison import Comparison
+from goldref.judge.subject import Subject
+from goldref.judge.trial import Trial, examine
+from goldref.judge.verdict import FailureError, Result, UnsupportedError, Verdict
+
+
+@dataclass(eq=False)
+class Inquiry:
+    """One kernel in one dtype, and the results that it has had."""
+
+    subject: Subject
+    dtype: str
+    seed: int
+    results: Sequence[Result] = ()
+
+    @cached_property
+    def cases(self) -> dict[str, Case]:
+        return {case.id: case for case in self.subject.op.cases("huge") if self.dtype in case.dtypes}
+
+    def cases_with(self, verdict: Verdict) -> list[Case]:
+        return [self.cases[result.case_id] for result in self.results if result.verdict is verdict]
+
+    @cached_property
+    def witnesses(self) -> list["Witness"]:
+        return [Witness(self, self.cases[x.case_id], x) for x in self.results if x.verdict is Verdict.FAIL]
+
+    def first_of_kind(self, kind: str) -> Case | None:
+        return next((case for case in self.cases.values() if case.kind == kind and not case.golden), None)
+
+    def declaring(self, **changes: Any) -> "Inquiry":
+        return replace(self, subject=self.subject.declaring(**changes))
+
+    def trial(self) -> Trial:
+        return Trial(self.subject, next(iter(self.cases.values())), self.dtype, self.seed)
+
+    def examine(self, case: Case) -> tuple[Result, Call]:
+        return examine(self.subject, case, self.dtype, self.seed)
+
+    def build(self, case: Case, reseed: int = 0) -> Call | None:
+        """The inputs of a case that has been changed, or None if its family cannot make them at those sizes."""
+        if not case.sizes.valid:
+            return None
+        try:
+            call = case.build(self.dtype, self.seed + reseed)
+            self.subject.op.outputs(call)
+        except (ArithmeticError, LookupError, ValueError):
+            return None
+        return call
+
+    def run(self, call: Call) -> Outputs | None:
+        """The kernel's outputs, or None if it gave none that can be measured."""
+        try:
+            return self.trial().run(call)
+        except (FailureError, UnsupportedError):
+            return None
+
+    def verdict(self, call: Call | None, outputs: Outputs | None = None) -> Verdict:
+        """Whether `outputs`, or else the kernel's, are within the budget of `call`."""
+        if call is None:
+            return Verdict.UNSUPPORTED
+        trial = self.trial()
+        try:
+            trial.conforms(call, outputs)
+        except FailureError:
+            return Verdict.FAIL
+        except UnsupportedError:
+            return Verdict.UNSUPPORTED
+        return Verdict.INCONCLUSIVE if trial.doubts else Verdict.PASS
+
+    def passes(self, call: Call | None, outputs: Outputs | None = None) -> bool:
+        return self.verdict(call, outputs) is Verdict.PASS
+
+    def fails(self, call: Call | None, outputs: Outputs | None = None) -> bool:
+        return self.verdict(call, outputs) is Verdict.FAIL
+
+    def worst(self, call: Call, outputs: Outputs) -> Comparison | None:
+        """The output that is furthest over its budget, of those whose budget means anything."""
+        settled, judged = self.subject.op.interpret(call, outputs, self.subject.conventions)
+        comparisons = self.trial().expectation(settled).compare(judged)
+        return max((x for x in comparisons if not x.is_vacuous), key=lambda x: x.ratio, default=None)
+
+
+@dataclass(eq=False)
+class Witness:
+    """One failure, and what happens when it is repeated."""
+
+    inquiry: Inquiry
+    case: Case
+    result: Result
+    #: What detectives have found out and may need again.
+    memo: dict[str, Any] = field(default_factory=dict)
+
+    @cached_property
+    def repeated(self) -> tuple[Result, Call]:
+        return self.inquiry.examine(self.case)
+
+    @property
+    def call(self) -> Call:
+        return self.repeated[1]
+
+    @cached_property
+    def outputs(self) -> Outputs | None:
+        return self.inquiry.run(self.call)
+
+    @cached_property
+    def is_direct(self) -> bool:
+        """Whether one call is over its budget, so that a changed call that passes is evidence of anything."""
+        return self.inquiry.fails(self.call, self.outputs)
+
+    @cached_property
+    def comparison(self) -> Comparison | None:
+        """The failing output, if it is over budget yet finite."""
+        worst = self.outputs and self.is_direct and self.inquiry.worst(self.call, self.outputs)
+        return worst if worst and 1 < worst.ratio < np.inf else None
+
+
+class Cause(NamedTuple):
+    kind: str
+    text: str
+    #: Whether another failure is put down to it.
+    explains: Callable[[Witness], bool]
+
+
+#: Looks for one sort of cause behind one failure.
+Detective = Callable[[Inquiry, Witness], Cause | None]
+
+
+def varied(witnesses: Iterable[Witness], count: int) -> list[Witness]:
+    """Up to `count` of them: the cheapest of each input family, then the second cheapest of each, and so on."""
+    seen: dict[object, int] = {}
+    ranked = []
+    for witness in sorted(witnesses, key=lambda witness: witness.case.work):
+        family = (witness.case.kind, getattr(witness.case.family, "__qualname__", None))
+        seen[family] = seen.get(family, 0) + 1
+        ranked.append((seen[family], witness))
+    return [witness for _, witness in sorted(ranked, key=lambda pair: pair[0])[:count]]
+
+
+def same_bits(first: Outputs | None, second: Outputs | None) -> bool:
+    if first is None or second is None:
+        return False
+    return all(np.array_equal(x, y, equal_nan=True) for x, y in zip(first, second, strict=True))

@@ -1,0 +1,85 @@
+"""The failure goes when inputs are brought to ordinary magnitudes by powers of two, which changes no significand."""
+
+import math
+from collections.abc import Iterator, Mapping
+from itertools import combinations
+
+import numpy as np
+
+from goldref.diagnosis.inquiry import Cause, Inquiry, Witness
+from goldref.diagnosis.range_limits import first_fault
+from goldref.judge.call import Call
+from goldref.reference.formats import DTYPES, FORMATS, Array, widen
+
+#: By argument, the power of two to multiply it by.
+Shifts = Mapping[str, int]
+
+_NOTICEABLE = 3
+
+
+def _peak(x: Array) -> float:
+    """Of the finite values, leaving out a mask's lowest number, which stands for minus infinity."""
+    size = np.abs(widen(x))
+    return float(np.max(size, where=size < FORMATS[x.dtype.name].largest, initial=0.0))
+
+
+def _shifted(call: Call, shifts: Shifts, part: float = 1.0) -> Call:
+    return call.with_(**{name: np.ldexp(call.wide(name), round(shift * part)) for name, shift in shifts.items()})
+
+
+def _tamings(inquiry: Inquiry, witness: Witness) -> Iterator[Shifts]:
+    """Single arguments first, then pairs, then all that are far from the magnitudes of the ordinary case."""
+    ordinary = inquiry.first_of_kind("ordinary")
+    usual = ordinary.build(inquiry.dtype, 0).tensors if ordinary else {}
+    shifts = {}
+    for name, x in witness.call.tensors.items():
+        if x.dtype in DTYPES.values() and (peak := _peak(x)):
+            shift = round(math.log2((_peak(usual[name]) if name in usual else 2.0) / peak))
+            shifts |= {name: shift} if abs(shift) >= _NOTICEABLE else {}
+    for count in sorted({1, 2, len(shifts)} - {0}):
+        for names in combinations(shifts, count):
+            yield {name: shifts[name] for name in names}
+
+
+def _cure(inquiry: Inquiry, witness: Witness) -> Shifts | None:
+    if "cure" not in witness.memo:
+        tamings = _tamings(inquiry, witness) if witness.is_direct else ()
+        witness.memo["cure"] = next((x for x in tamings if inquiry.passes(_shifted(witness.call, x))), None)
+    return witness.memo["cure"]
+
+
+def _is_floor(shifts: Shifts) -> bool:
+    return min(shifts.values()) > 0
+
+
+def magnitude(inquiry: Inquiry, witness: Witness) -> Cause | None:
+    if not (shifts := _cure(inquiry, witness)):
+        return None
+    steps = max(map(abs, shifts.values()))
+    failing, passing = 0, steps
+    while passing - failing > 1:
+        middle = (failing + passing) // 2
+        if inquiry.fails(_shifted(witness.call, shifts, middle / steps)):
+            failing = middle
+        else:
+            passing = middle
+    wrong, right = (_shifted(witness.call, shifts, step / steps) for step in (failing, passing))
+    sizes = " and ".join(
+        f"max |{name}| goes from {_peak(right[name]):.3g} to {_peak(wrong[name]):.3g}" for name in shifts
+    )
+    text = f"it is right at ordinary magnitudes, and gives out as {sizes} in {witness.case.id}"
+    side = "floor" if _is_floor(shifts) else "ceiling"
+    if (limit := first_fault(inquiry.subject, inquiry.dtype, inquiry.seed)) and limit.side == side and limit.suspects:
+        text = f"{limit}. Likewise, {text}"
+
+    def explains(other: Witness) -> bool:
+        # Values of very different sizes in one array leave no one factor that cures them.
+        return _cure(inquiry, other) is not None or other.case.kind == "range"
+
+    return Cause("range", text, explains)
+
+
+def small_magnitude(inquiry: Inquiry, witness: Witness) -> Cause | None:
+    """Underflow looks like rounding, but rounding is no worse for small inputs, so this is asked before precision."""
+    shifts = _cure(inquiry, witness)
+    return magnitude(inquiry, witness) if shifts and _is_floor(shifts) else None

@@ -1,0 +1,153 @@
+"""The kernel computes something else, correctly: another convention, an option left out, or a known misreading."""
+
+from collections.abc import Iterable, Iterator
+from contextlib import suppress
+from typing import Any
+
+import numpy as np
+
+from goldref.diagnosis.inquiry import Cause, Inquiry, Witness, same_bits
+from goldref.judge.call import Call
+from goldref.judge.experiments import Experiment, Suspicion
+from goldref.judge.verdict import FailureError, UnsupportedError, Verdict
+
+
+def convention(inquiry: Inquiry, witness: Witness) -> Cause | None:
+    declared = inquiry.subject.conventions
+    for name, choices in inquiry.subject.op.conventions.items():
+        for choice in choices:
+            if choice == declared.get(name, choices[0]):
+                continue
+            conventions = {**declared, name: choice}
+            other = inquiry.declaring(conventions=conventions)
+            if other.examine(witness.case)[0].verdict is Verdict.PASS:
+                text = (
+                    f"it follows the convention {name} = {choice}; declare conventions={conventions!r} if that is meant"
+                )
+                return Cause("convention", text, lambda x, other=other: _is_cleared(other, x))  # type: ignore[misc]
+    return None
+
+
+def _is_cleared(inquiry: Inquiry, witness: Witness) -> bool:
+    return inquiry.examine(witness.case)[0].verdict is not Verdict.FAIL
+
+
+def _confirmed(
+    inquiry: Inquiry, witness: Witness, suspicions: Iterable[Suspicion], text: str = ""
+) -> Experiment | None:
+    """The first experiment that bears a suspicion out, of those with this `text` if it is given."""
+    if witness.outputs is None or not witness.is_direct:
+        return None
+    for suspicion in suspicions:
+        # A kernel that cannot take a changed call, or a call that the change makes invalid, confirms nothing.
+        with suppress(FailureError, UnsupportedError, ValueError):
+            for experiment in suspicion(witness.call, witness.outputs, inquiry.trial().run):
+                shapes = [spec.shape for spec in inquiry.subject.op.outputs(experiment.call)]
+                fits = shapes == [x.shape for x in experiment.outputs] and text in ("", experiment.text)
+                if fits and inquiry.passes(experiment.call, experiment.outputs):
+                    return experiment
+    return None
+
+
+def _by_experiment(inquiry: Inquiry, witness: Witness, suspicions: tuple[Suspicion, ...]) -> Cause | None:
+    if not (found := _confirmed(inquiry, witness, suspicions)):
+        return None
+
+    def explains(other: Witness) -> bool:
+        return _confirmed(inquiry, other, suspicions, found.text) is not None
+
+    return Cause(found.kind, found.text, explains)
+
+
+def misreading(inquiry: Inquiry, witness: Witness) -> Cause | None:
+    return _by_experiment(inquiry, witness, inquiry.subject.op.misreadings)
+
+
+def remedy(inquiry: Inquiry, witness: Witness) -> Cause | None:
+    return _by_experiment(inquiry, witness, inquiry.subject.op.remedies)
+
+
+def _other_values(inquiry: Inquiry, call: Call) -> Iterator[tuple[str, str, Call]]:
+    """Each option as a kernel might have fixed it: its name, that value in words, and the call with that value."""
+    op = inquiry.subject.op
+    for name, default in op.features.items():
+        if isinstance(default, bool) and inquiry.subject.supports(name):
+            opposite = not call.options.get(name, default)
+            yield name, f"{name} were {opposite}", call.with_(**{name: opposite})
+        elif name in call.options:
+            yield name, f"{name} were not given", call.without(name)
+    ordinary = inquiry.first_of_kind("ordinary")
+    usual = ordinary.build(call.dtype, 0).scalars if ordinary else {}
+    for name in op.required:
+        value = call[name]
+        others: list[Any] = [usual.get(name, value), *([1.0, 0.0] if isinstance(value, float) else [])]
+        others += range(1, min(value, 9)) if isinstance(value, int) else []
+        for other in others:
+            if not np.array_equal(other, value):
+                words = f"{other:.6g}" if isinstance(other, int | float) else "the usual ones"
+                yield name, f"{name} were {words}", call.with_(**{name: other})
+
+
+def ignored_option(inquiry: Inquiry, witness: Witness) -> Cause | None:
+    """The outputs are the right ones for another value of an option."""
+
+    def stand_in(other: Witness, only: str | None = None) -> tuple[str, str] | None:
+        if other.outputs is None or not other.is_direct:
+            return None
+        for name, words, call in _other_values(inquiry, other.call):
+            with suppress(ValueError):
+                fits = [spec.shape for spec in inquiry.subject.op.outputs(call)] == [x.shape for x in other.outputs]
+                if only in (None, name) and fits and other.outputs[0].any() and inquiry.passes(call, other.outputs):
+                    return name, words
+        return None
+
+    if not (found := stand_in(witness)):
+        return None
+    name, words = found
+    partners = [x for x in witness.call.options if x != name and x in inquiry.subject.op.features]
+    needed = [x for x in partners if inquiry.passes(witness.call.without(x))]
+    when = f" when {' and '.join(needed)} is given" if needed else ""
+
+    def explains(other: Witness) -> bool:
+        return stand_in(other, name) is not None if other.is_direct else name in other.call.options
+
+    return Cause("ignored-option", f"{name} is ignored{when}: the output is right if {words}", explains)
+
+
+def fixed_option(inquiry: Inquiry, witness: Witness) -> Cause | None:
+    """A number that every call passes has no effect, though the value that stands in for it is unknown."""
+
+    def is_deaf(other: Witness, name: str) -> bool:
+        outputs = other.outputs
+        if outputs is None or not other.is_direct or not (np.isfinite(outputs[0]).all() and np.ptp(outputs[0])):
+            return False
+        changed = other.call.with_(**{name: 3 * other.call[name] + 0.5})
+        if not same_bits(inquiry.run(changed), outputs):
+            return False
+        exact = tuple(target.exact for target in inquiry.trial().expectation(other.call).targets)
+        return inquiry.fails(changed, exact)
+
+    for name in inquiry.subject.op.required:
+        if isinstance(witness.call[name], float) and is_deaf(witness, name):
+            text = f"{name} is ignored: changing it changes the right answer, but no bit of the output"
+            return Cause("ignored-option", text, lambda other, name=name: is_deaf(other, name))  # type: ignore[misc]
+    return None
+
+
+def misapplied_option(inquiry: Inquiry, witness: Witness) -> Cause | None:
+    """Most cases that use an option fail, and they pass without it."""
+
+    def is_cured(other: Witness, name: str) -> bool:
+        if name not in other.call.options or not other.is_direct:
+            return False
+        with suppress(ValueError):
+            inquiry.subject.op.outputs(other.call.without(name))
+            return inquiry.passes(other.call.without(name))
+        return False
+
+    for name in inquiry.subject.op.features:
+        failed, passed = (sum(name in x.options for x in inquiry.cases_with(v)) for v in (Verdict.FAIL, Verdict.PASS))
+        if failed > max(passed, 1) and is_cured(witness, name):
+            text = f"{name} is not honoured: {failed} of the {failed + passed} cases that use it fail, and pass without"
+            return Cause("ignored-option", f"{text} it", lambda other, name=name: is_cured(other, name))  # type: ignore[misc]
+    return None

@@ -1,0 +1,59 @@
+"""Telling rounding from wrong maths, with no model of either.
+
+Move the inputs a little. The error of a wrong formula hardly changes, whereas rounding errors are drawn anew.
+"""
+
+import numpy as np
+
+from goldref.diagnosis.inquiry import Inquiry, Witness
+from goldref.judge.call import Call
+from goldref.reference.formats import DTYPES, Array
+
+_NUDGES = (0.031, 0.0071, 0.0013)
+#: How far the right answer may move, relative to its length, for the two calls to count as the same problem.
+_NEARBY = 0.3
+_FEWEST_ELEMENTS = 16
+_UNCORRELATED = 0.6
+
+
+def correlation(x: Array, y: Array) -> float:
+    lengths = float(np.linalg.norm(x) * np.linalg.norm(y))
+    return float(np.vdot(x, y)) / lengths if 0 < lengths < np.inf else 0.0
+
+
+def _nudged(call: Call, size: float) -> Call:
+    """One factor for all, so that ties, cancellations and common shifts stay as they are."""
+    floats = [name for name, x in call.tensors.items() if x.dtype in DTYPES.values()]
+    return call.with_(**{name: call.wide(name) * (1 - size) for name in floats})
+
+
+def is_noise(inquiry: Inquiry, witness: Witness) -> bool | None:
+    """Whether the witness's error is drawn anew by a nudge; None if that cannot be told."""
+    if "noise" not in witness.memo:
+        witness.memo["noise"] = _is_noise(inquiry, witness)
+    return witness.memo["noise"]
+
+
+def _is_noise(inquiry: Inquiry, witness: Witness) -> bool | None:
+    before = witness.comparison
+    if before is None or before.nmse > _NEARBY**2:
+        return None
+    over = before.errors.rows > before.budget.rows / 2
+    if over.sum() * before.output.shape[-1] < _FEWEST_ELEMENTS:
+        return None
+    for size in _NUDGES:
+        call = _nudged(witness.call, size)
+        outputs = inquiry.run(call)
+        after = outputs and inquiry.worst(call, outputs)
+        if not after or after.target.name != before.target.name:
+            return None
+        moved = np.linalg.norm(after.target.values - before.target.values)
+        if moved < _NEARBY * before.target.length:
+            if not (0.5 < after.ratio < np.inf and 1 / 8 < after.errors.total / before.errors.total < 8):
+                return None
+            # Each row counts alike, so that no one row decides.
+            old, new = (
+                (x.target.difference(x.output) / (x.errors.rows[..., None] + 1e-300))[over] for x in (before, after)
+            )
+            return correlation(old, new) < _UNCORRELATED
+    return None

@@ -1,0 +1,110 @@
+"""The kernel rounds more than it declares."""
+
+import math
+from collections.abc import Sequence
+from itertools import islice
+
+import numpy as np
+
+from goldref.diagnosis.bits import lost_bits
+from goldref.diagnosis.inquiry import Cause, Inquiry, Witness, varied
+from goldref.diagnosis.noise import is_noise
+from goldref.diagnosis.precision_fit import Fit, best_fits
+from goldref.diagnosis.shape import fails_at
+from goldref.diagnosis.size_rules import describe, find_rule
+from goldref.judge.verdict import Verdict
+from goldref.reference.precision import Precision
+
+_SAMPLE = 6
+_RERUNS = 10
+#: An error this many times its budget on one side of a size, and within it on the other, means another code path.
+_JUMP = 8.0
+
+#: Settings that are known to lower float32 products, by framework.
+_SWITCHES = {
+    "torch": 'torch.set_float32_matmul_precision("highest"), or input_precision="ieee" in Triton',
+    "jax": "precision=jax.lax.Precision.HIGHEST",
+    "mlx": "MLX_ENABLE_TF32=0",
+}
+
+
+def _could_be_rounding(witness: Witness) -> bool:
+    return witness.result.check in ("nmse", "worst-row", "bias", "exact", "relation")
+
+
+def _cleared(inquiry: Inquiry, fit: Fit, witnesses: Sequence[Witness]) -> int:
+    """How many of the failures go once the fit is declared; none unless one of them truly passes."""
+    declared = inquiry.declaring(declared=[inquiry.subject.precision, fit.precision])
+    verdicts = [declared.examine(witness.case)[0].verdict for witness in witnesses]
+    return sum(verdict is not Verdict.FAIL for verdict in verdicts) if Verdict.PASS in verdicts else 0
+
+
+def _when(inquiry: Inquiry, witness: Witness) -> str:
+    """The sizes that switch the rounding on, if the error jumps there."""
+    case, fails = witness.case, fails_at(inquiry, witness.case)
+    if witness.comparison is None or witness.comparison.ratio < _JUMP or not fails(case.sizes):
+        return ""
+
+    def jumps(dimension: str, size: object) -> bool:
+        call = inquiry.build(case.resized(**{dimension: size}))
+        outputs = call and inquiry.run(call)
+        worst = call and outputs and inquiry.worst(call, outputs)
+        return bool(worst and worst.ratio > _JUMP)
+
+    rule = [x for x in find_rule(case.sizes, fails) if " but not " not in x.text and jumps(x.dimension, x.smallest)]
+    return f", when {describe(rule)}" if rule else ""
+
+
+def precision(inquiry: Inquiry, witness: Witness) -> Cause | None:
+    if not _could_be_rounding(witness):
+        return None
+    related = [other for other in inquiry.witnesses if _could_be_rounding(other) and other is not witness]
+    related = [other for other in related if other.case.work <= max(4 * witness.case.work, 2e6)]
+    measurable = (x for x in (witness, *varied(related, 2 * _SAMPLE)) if x.comparison and x.comparison.target.length)
+    sample = list(islice(measurable, _SAMPLE))
+    votes = [vote for other in sample if (vote := is_noise(inquiry, other)) is not None]
+    noisy = 2 * sum(votes) >= len(votes) > 0
+    if len(votes) >= 3 and not any(votes) and witness.case.kind in ("ordinary", "tail"):
+        return None
+
+    probed = "; ".join(lost_bits(inquiry)) if noisy or not votes or witness.result.check in ("exact", "bias") else ""
+    reruns = [witness, *varied(related, _RERUNS - 1)]
+    fits = best_fits(inquiry, sample) if sample else []
+    for fit in [fit for fit in fits if noisy or probed or fit.is_exact or _is_consistent(fit, sample)][:3]:
+        if 4 * (cleared := _cleared(inquiry, fit, reruns)) >= 3 * len(reruns):
+            if fit.is_exact or _is_consistent(fit, sample):
+                lead = fit.text if fit.is_exact else f"its errors are as if {fit.text}"
+                lead = f"{lead}; by probing, {probed}" if probed else lead + _when(inquiry, witness)
+            else:
+                lead = probed or _noise_in_words(sample) + _when(inquiry, witness)
+            declared = _spelled(Precision.of([inquiry.subject.declared, fit.precision]))
+            text = f"{lead}. Declaring precision={declared} clears {cleared} of the {len(reruns)} failures rerun"
+            return Cause("precision", text + _switch(inquiry, fit), _could_be_rounding)
+    if probed or noisy:
+        return Cause("precision", probed or _noise_in_words(sample), _could_be_rounding)
+    return None
+
+
+def _noise_in_words(sample: Sequence[Witness]) -> str:
+    worst = max(x.comparison.ratio for x in sample if x.comparison)
+    return (
+        f"its errors are rounding noise, up to {worst:.3g} times the budget, in a pattern that no one narrow format "
+        "gives (look for narrow partial sums, cancellation or a fast approximation)"
+    )
+
+
+def _is_consistent(fit: Fit, sample: Sequence[Witness]) -> bool:
+    """A stalled sum is smooth, not noisy. A model shows it by predicting several errors of very different sizes."""
+    errors = [math.log2(x.comparison.nmse) / 2 for x in sample if x.comparison and x.comparison.nmse]
+    return len(errors) >= 3 and fit.mismatch < 0.5 and np.std(errors) > 3 * fit.mismatch + 0.25
+
+
+def _spelled(precision: Precision) -> str:
+    return repr(precision) if str(precision) == repr(precision) else f'"{precision}"'
+
+
+def _switch(inquiry: Inquiry, fit: Fit) -> str:
+    switch = _SWITCHES.get(inquiry.subject.framework)
+    return (
+        f"; for true float32, try {switch}" if switch and fit.precision.operands and inquiry.dtype == "float32" else ""
+    )

@@ -1,0 +1,118 @@
+"""The Precision whose modelled errors are most like a kernel's."""
+
+import math
+from collections.abc import Iterator, Sequence
+from typing import NamedTuple
+
+import numpy as np
+
+from goldref.diagnosis.inquiry import Inquiry, Witness
+from goldref.diagnosis.noise import correlation
+from goldref.reference.formats import FLOAT32, FORMATS, Array, Format
+from goldref.reference.precision import OUTPUT, Precision
+from goldref.reference.rounded import RoundedArithmetic
+
+_FEWEST_BITS = 3
+_NAMED = {8: "bfloat16", 11: "float16"}
+#: A model whose errors follow the kernel's element by element has found the very place.
+_SAME_ERRORS = 0.8
+
+
+class Fit(NamedTuple):
+    """A precision, how far its errors are from the kernel's in powers of two, and their best correlation."""
+
+    precision: Precision
+    text: str
+    mismatch: float = math.inf
+    likeness: float = 0.0
+
+    @property
+    def is_exact(self) -> bool:
+        return self.likeness > _SAME_ERRORS
+
+    @property
+    def cost(self) -> float:
+        return self.mismatch - 2 * max(self.likeness, 0.0) ** 2
+
+
+def _narrowed(place: str, bits: int) -> Fit:
+    spec = _NAMED.get(bits, bits)
+    kept = f"{bits} bits" + (f", as in {spec}" if bits in _NAMED and place != "operands" else "")
+    if place == "operands":
+        return Fit(Precision(operands=bits), f"the operands of its products keep {kept}")
+    if place == "accumulator":
+        return Fit(Precision(accumulator=spec), f"its sums are accumulated in {kept}")
+    if place == "activations":
+        return Fit(Precision(activations=spec), f"its activations keep {kept}")
+    return Fit(Precision(sites={place: spec}), f"`{place}` is held in {kept}")
+
+
+def _error(inquiry: Inquiry, witness: Witness, precision: Precision, draw: int | None) -> Array:
+    """What a kernel of that precision would get wrong in the witness's failing output."""
+    subject, call = inquiry.subject, witness.call
+    assert witness.comparison is not None
+    ar = RoundedArithmetic(Precision.of([subject.precision, precision]), call.dtype, draw)
+    outputs = subject.op.reference(ar, call, subject.conventions, subject.form)
+    index = [spec.name for spec in subject.op.outputs(call)].index(witness.comparison.target.name)
+    return witness.comparison.target.difference(outputs[index])
+
+
+def _excess(witness: Witness, modelled: Array) -> float:
+    """By how many powers of two the kernel's error exceeds the modelled one."""
+    assert witness.comparison is not None
+    length = float(np.linalg.norm(modelled))
+    return math.log2(witness.comparison.errors.total / length) if 0 < length < math.inf else 24.0
+
+
+def _candidates(inquiry: Inquiry, witness: Witness) -> Iterator[Fit]:
+    """For each place, the numbers of bits that give about the witness's error."""
+    own_bits = FORMATS[inquiry.dtype].bits
+    defaults = {site.name: site.default_format(inquiry.dtype).bits for site in inquiry.subject.op.sites}
+    for place, default in (
+        {"operands": own_bits, "accumulator": FLOAT32.bits, "activations": own_bits} | defaults
+    ).items():
+        bits = min(11, default - 1)
+        for _ in range(3):
+            excess = _excess(witness, _error(inquiry, witness, _narrowed(place, bits).precision, 0))
+            bits, tried = min(max(round(bits - excess), _FEWEST_BITS), default - 1), bits
+            if bits == tried:
+                break
+        if abs(excess) < 3:
+            near = {named for named in _NAMED if abs(named - bits) <= 2 and named < default}
+            yield from (_narrowed(place, count) for count in sorted(near | {bits}))
+    yield Fit(Precision(operands="tf32"), "the operands of its products are cut to 11 bits, as tf32 cuts them")
+    yield Fit(Precision(operands="bfloat16-pair"), "its products are three bfloat16 passes, which keep about 16 bits")
+    yield Fit(Precision(activations="q8"), "its activations are quantised to 8-bit integers")
+    for block in (1, 4, 16):
+        truncating = Precision(accumulator_rounding="truncate", accumulator_block=block)
+        yield Fit(truncating, "its float32 accumulator truncates, as tensor cores do")
+    for bits in {8, own_bits} - {FLOAT32.bits}:
+        cut = Precision(sites={OUTPUT.name: Format(bits, truncates=True)})
+        yield Fit(cut, f"its output is cut to {bits} bits, not rounded to nearest")
+
+
+def best_fits(inquiry: Inquiry, witnesses: Sequence[Witness]) -> list[Fit]:
+    """The precisions that might explain these finite failures, the closest first."""
+    fits = []
+    for fit in _candidates(inquiry, witnesses[0]):
+        misses: list[float] = []
+        likeness = 0.0
+        for witness in witnesses:
+            assert witness.comparison is not None
+            plain = _error(inquiry, witness, fit.precision, None)
+            observed = witness.comparison.target.difference(witness.comparison.output)
+            # A smooth error, such as a stray factor, correlates with any bias; only a residue of noise is evidence.
+            exact = witness.comparison.target.values
+            likeness = max(likeness, correlation(*(_without_gain(x, exact) for x in (observed, plain))))
+            misses.append(min(abs(_excess(witness, plain)), 6.0))
+            if misses[-1] > 1:
+                misses[-1] = min(misses[-1], abs(_excess(witness, _error(inquiry, witness, fit.precision, 0))))
+            if sum(misses) > 2 * len(witnesses):
+                break
+        else:
+            fits.append(fit._replace(mismatch=sum(misses) / len(misses), likeness=likeness))
+    return sorted(fits, key=lambda fit: fit.cost)
+
+
+def _without_gain(error: Array, exact: Array) -> Array:
+    return error - exact * (np.vdot(error, exact) / max(float(np.vdot(exact, exact)), 1e-300))

@@ -1,0 +1,85 @@
+"""The failure follows the sizes, whatever the values."""
+
+from dataclasses import replace
+from typing import NamedTuple
+
+from goldref.diagnosis.inquiry import Cause, Inquiry, Witness
+from goldref.diagnosis.size_rules import Clause, Test, describe, find_rule
+from goldref.judge.case import Case, Sizes
+from goldref.judge.verdict import Verdict
+
+#: Many faults need two or three of something before they can show at all. That is no fault of those sizes.
+_DEGENERATE = 4
+
+
+class Finding(NamedTuple):
+    case: Case
+    rule: list[Clause]
+
+
+def fails_at(inquiry: Inquiry, case: Case, reseed: int = 0) -> Test:
+    def test(sizes: Sizes) -> bool | None:
+        verdict = inquiry.verdict(inquiry.build(replace(case, sizes=sizes, golden=False), reseed))
+        return {Verdict.FAIL: True, Verdict.PASS: False}.get(verdict)
+
+    return test
+
+
+def _with_plain_values(inquiry: Inquiry, witness: Witness) -> Case | None:
+    """A failing case with the witness's sizes and options, and values that are aimed at nothing but the edges."""
+    for kind in ("tail", "ordinary"):
+        plain = inquiry.first_of_kind(kind)
+        if plain and type(plain.sizes) is type(witness.case.sizes):
+            case = replace(witness.case, family=plain.family, golden=False)
+            if inquiry.fails(inquiry.build(case)) and inquiry.fails(inquiry.build(case, reseed=1)):
+                return case
+    return None
+
+
+def _is_telling(inquiry: Inquiry, case: Case, clause: Clause) -> bool:
+    """Whether sizes that pass are real work, and stay on the same side for fresh inputs."""
+    passing = sorted(size for size, fails in clause.seen.items() if not fails)
+    if not isinstance(passing[-1], tuple) and passing[-1] < _DEGENERATE:
+        usual = inquiry.first_of_kind("ordinary")
+        if usual is None or getattr(usual.sizes, clause.dimension) not in passing:
+            return False
+    again = fails_at(inquiry, case, reseed=2)
+    ordered = sorted(clause.seen.items())
+    edges = {
+        x for before, after in zip(ordered, ordered[1:], strict=False) if before[1] != after[1] for x in (before, after)
+    }
+    changed = [again(case.sizes._replace(**{clause.dimension: size})) != fails for size, fails in sorted(edges)[:8]]
+    return sum(changed) <= len(changed) // 6
+
+
+def _investigate(inquiry: Inquiry, witness: Witness) -> Finding | None:
+    if "shape" not in witness.memo:
+        witness.memo["shape"] = None
+        if case := _with_plain_values(inquiry, witness):
+            rule = [x for x in find_rule(case.sizes, fails_at(inquiry, case)) if _is_telling(inquiry, case, x)]
+            witness.memo["shape"] = Finding(case, rule) if rule else None
+    return witness.memo["shape"]
+
+
+def shape(inquiry: Inquiry, witness: Witness) -> Cause | None:
+    if not (found := _investigate(inquiry, witness)):
+        return None
+    case, rule = found
+
+    def explains(other: Witness) -> bool:
+        sizes = other.case.sizes
+        in_rule = all(clause.holds(getattr(sizes, clause.dimension, None) or 0) for clause in rule)
+        return in_rule or _with_plain_values(inquiry, other) is not None
+
+    ruled = {clause.dimension for clause in rule}
+    held = ", ".join(f"{name} = {size}" for name, size in case.sizes._asdict().items() if size and name not in ruled)
+    smallest = ", ".join(f"{clause.dimension} = {clause.smallest}" for clause in rule)
+    what = "raises" if witness.result.check == "exception" else "is wrong"
+    return Cause("shape", f"it {what} when {describe(rule)}; first at {smallest} (found with {held})", explains)
+
+
+def shape_pattern(inquiry: Inquiry, witness: Witness) -> Cause | None:
+    """`shape`, if the rule is more than "large enough", which a lost state or a misapplied option would also give."""
+    found = _investigate(inquiry, witness)
+    is_pattern = found and any("multiple" in clause.text or " mod " in clause.text for clause in found.rule)
+    return shape(inquiry, witness) if is_pattern else None

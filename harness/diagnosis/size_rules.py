@@ -1,0 +1,122 @@
+"""At which sizes something happens, as a rule such as "K > 128 and K is not a multiple of 32"."""
+
+from collections.abc import Callable, Iterator, Mapping
+from itertools import product
+from typing import Any, NamedTuple
+
+from goldref.judge.case import Sizes
+
+#: Whether it happens at these sizes; None if that cannot be told.
+Test = Callable[[Sizes], bool | None]
+
+_SCREEN = (1, 2, 16, 64, 128)
+_SCAN = (1, 2, 3, 4, 5, 6, 7, 8, 9, 12, 15, 16, 17, 24, 31, 32, 33, 40, 48, 63, 64, 65, 80, 96, 127, 128, 129, 160)
+_MODULI = (2, 4, 8, 16, 32, 64, 128, 256, 512, 1024)
+_BATCHES = ((), (1,), (2,), (3,), (2, 3))
+#: Sizes are tried up to this many multiply-adds, or a few times those of the starting point.
+_AFFORDABLE = 2e6
+
+
+class Clause(NamedTuple):
+    """What one dimension has to do with it."""
+
+    dimension: str
+    text: str
+    holds: Callable[[Any], bool]
+    seen: Mapping[Any, bool]
+    #: Whether it is only "at least so large", as opposed to a pattern.
+    is_threshold: bool = False
+
+    @property
+    def smallest(self) -> Any:
+        return min(size for size, happens in self.seen.items() if happens)
+
+
+def find_rule(start: Sizes, test: Test) -> list[Clause]:
+    """Vary one dimension at a time from `start`, where `test` holds. Dimensions that make no difference are left out."""
+    clauses = (_clause(name, _scan(start, name, test)) for name in start._fields)
+    return [clause for clause in clauses if clause]
+
+
+def describe(rule: list[Clause]) -> str:
+    return " and ".join(clause.text for clause in rule)
+
+
+def _scan(start: Sizes, name: str, test: Test) -> dict[Any, bool]:
+    size = getattr(start, name)
+    seen: dict[Any, bool] = {size: True}
+
+    def look(*values: Any) -> None:
+        for value in values:
+            sizes = start._replace(**{name: value})
+            try:
+                possible = value not in seen and sizes.valid and sizes.work <= max(_AFFORDABLE, 4 * start.work)
+            except ValueError:  # Batch shapes that do not broadcast.
+                possible = False
+            if possible and (happens := test(sizes)) is not None:
+                seen[value] = happens
+
+    if isinstance(size, tuple):
+        look(*_BATCHES)
+    elif isinstance(size, int) and not isinstance(size, bool) and size:
+        above = 1 << size.bit_length()
+        look(*_SCREEN, max(size - 1, 1), size + 1, above)
+        if not all(seen.values()):
+            look(*_SCAN, *(above // 2 + step for step in (-1, 0, 1, 2, 4, 8, 16, 32, 64) if above // 2 + step > 0))
+            look(above + 1, *(x + step for x in (256, 512, 1024, 4096) if x < size for step in (-1, 0, 1)))
+            _sharpen(seen, look)
+            look(*(_smallest(seen) + modulus for modulus in _MODULI[:7]))
+    return seen
+
+
+def _sharpen(seen: dict[int, bool], look: Callable[[int], None]) -> None:
+    """Bisect below the smallest size at which it happens."""
+    while (low := max((x for x in seen if x < _smallest(seen)), default=0)) and _smallest(seen) - low > 1:
+        look(middle := (low + _smallest(seen)) // 2)
+        if middle not in seen:
+            return
+
+
+def _smallest(seen: Mapping[int, bool]) -> int:
+    return min(size for size, happens in seen.items() if happens)
+
+
+def _clause(name: str, seen: dict[Any, bool]) -> Clause | None:
+    if all(seen.values()):
+        return None
+    hits = sorted(size for size, happens in seen.items() if happens)
+    if not isinstance(hits[0], tuple):
+        for (pattern, fits), (bound, within) in product(_patterns(name, hits), _bounds(name, hits)):
+            if all((fits(size) and within(size)) == happens for size, happens in seen.items()):
+                text = " and ".join(filter(None, (bound, pattern)))
+                is_threshold = not pattern and within(max(seen))
+                return Clause(name, text, lambda x, f=fits, w=within: f(x) and w(x), seen, is_threshold)  # type: ignore[misc]
+    misses = sorted(size for size, happens in seen.items() if not happens)
+    text = f"{name} is {_listed(hits)} but not {_listed(misses)}"
+    return Clause(name, text, lambda size: seen.get(size, False), seen)
+
+
+def _patterns(name: str, hits: list[int]) -> Iterator[tuple[str, Callable[[int], bool]]]:
+    def remainder(modulus: int, value: int, equal: bool) -> Callable[[int], bool]:
+        return lambda size: (size % modulus == value) == equal
+
+    yield "", lambda size: True
+    for modulus in _MODULI:
+        yield f"{name} is not a multiple of {modulus}", remainder(modulus, 0, equal=False)
+        yield f"{name} is a multiple of {modulus}", remainder(modulus, 0, equal=True)
+        yield f"{name} mod {modulus} = {hits[0] % modulus}", remainder(modulus, hits[0] % modulus, equal=True)
+
+
+def _bounds(name: str, hits: list[int]) -> Iterator[tuple[str, Callable[[int], bool]]]:
+    low, high = hits[0], hits[-1]
+    yield "", lambda size: True
+    # Thresholds are written at the round number, which is the one in the kernel's source.
+    yield f"{name} > {low - 1}" if low % 2 and low > 3 else f"{name} >= {low}", lambda size: size >= low
+    if low == high:
+        yield f"{name} = {low}", lambda size: size == low
+    yield f"{name} < {high + 1}" if high % 2 else f"{name} <= {high}", lambda size: size <= high
+    yield f"{low} <= {name} <= {high}", lambda size: low <= size <= high
+
+
+def _listed(sizes: list[Any]) -> str:
+    return ", ".join(map(str, sizes[:5])) + ", ..." * (len(sizes) > 5)
