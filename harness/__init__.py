@@ -9,6 +9,7 @@ from importlib import import_module
 from typing import TYPE_CHECKING
 
 if TYPE_CHECKING:
+    from goldref.analysis.equivalence import equivalent
     from goldref.analysis.probe import probe
     from goldref.api import check
     from goldref.diagnosis.finding import Diagnosis
@@ -17,7 +18,7 @@ if TYPE_CHECKING:
     from goldref.reference.precision import Precision
     from goldref.report import Report
 
-__all__ = ["Diagnosis", "Precision", "Report", "Result", "UsageError", "Verdict", "check", "probe"]
+__all__ = ["Diagnosis", "Precision", "Report", "Result", "UsageError", "Verdict", "check", "equivalent", "probe"]
 
 # pytest imports this package into every run on the machine, so NumPy and the rest wait until they are asked for.
 _HOMES = {
@@ -28,6 +29,7 @@ _HOMES = {
     "UsageError": "errors",
     "Verdict": "judge.verdict",
     "check": "api",
+    "equivalent": "analysis.equivalence",
     "probe": "analysis.probe",
 }
 

@@ -36,7 +36,7 @@ def check(
     """Run an op's cases on `kernel`, and judge each against the error of an honest kernel on the same input.
 
     Args:
-        op: "matmul", "sdpa", "delta_rule", "moe" or "polar_express".
+        op: "matmul", "sdpa", "delta_rule", "moe", "polar_express" or "gdn_layer".
         kernel: A function with the op's signature. It may lack any keyword that has a default.
         framework: Whose arrays it takes and returns: "numpy" (the default), "torch", "jax" or "mlx".
         dtype: Of the inputs: "float32", "float16" or "bfloat16".
@@ -62,14 +62,13 @@ def check(
     )
     subject = declare(op, kernel, **declarations)
     require_choice("dtype", dtype, DTYPES)
-    if not isinstance(seed, Integral):
-        raise UsageError(f"seed is {seed!r}; give an integer")
-    seed = int(seed)
+    seed = whole_seed(seed)
 
     again = {"dtype": dtype, "seed": seed} | {key: value for key, value in declarations.items() if value}
     name = subject.name if subject.name.isidentifier() else "kernel"
     results = []
-    for case in with_progress(_select(subject.op, dtype, tier, cases), f"{op} {dtype}"):
+    available = [case for case in subject.op.cases(tier) if dtype in case.dtypes]
+    for case in with_progress(select_cases(subject.op, available, dtype, tier, cases), f"{op} {dtype}"):
         result = judge(subject, case, dtype, seed)
         if result.verdict is Verdict.FAIL:
             keywords = again | ({"tier": case.tier} if case.tier != "quick" else {}) | {"cases": case.id}
@@ -79,8 +78,15 @@ def check(
     return Report(subject, dtype, seed, tuple(results), diagnose(subject, dtype, seed, results))
 
 
-def _select(op: Op, dtype: str, tier: str, patterns: str | Iterable[str] | None) -> list[Case]:
-    available = [case for case in op.cases(tier) if dtype in case.dtypes]
+def whole_seed(seed: object) -> int:
+    if not isinstance(seed, Integral):
+        raise UsageError(f"seed is {seed!r}; give an integer")
+    return int(seed)
+
+
+def select_cases(
+    op: Op, available: list[Case], dtype: str, tier: str, patterns: str | Iterable[str] | None
+) -> list[Case]:
     if patterns is None:
         return available
     selected: set[Case] = set()

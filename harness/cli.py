@@ -13,6 +13,7 @@ from goldref.kernels.backend import BackendUnavailableError
 
 COMMANDS = (
     "check",
+    "diff",
     "cases",
     "probe",
 )

@@ -87,6 +87,7 @@ def compose(parts: Parts, *, fused: bool = True) -> Layer:
         gated = parts.gated_norm(o.reshape(by_head), z.reshape(by_head), w_norm, eps)
         return parts.matmul(gated.reshape(z.shape), w_out).reshape(x.shape), conv_state, recurrent_state
 
+    gdn_layer.__name__ = "fused" if fused else "unfused"
     return gdn_layer
 
 

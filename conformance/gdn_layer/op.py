@@ -4,6 +4,7 @@ from types import MappingProxyType
 
 from goldref.conformance.gdn_layer.cases import GROUPS
 from goldref.conformance.gdn_layer.checkpoints import flattened, shape_of, swapped
+from goldref.conformance.gdn_layer.dials import DIALS
 from goldref.judge.call import Call, Outputs
 from goldref.judge.op import Conventions, Op, OutputSpec
 from goldref.reference import gdn_layer
@@ -30,6 +31,7 @@ class GdnLayer(Op):
         }
     )
     case_groups = GROUPS
+    dials = DIALS
 
     def outputs(self, call: Call) -> tuple[OutputSpec, ...]:
         shape = shape_of(call)

@@ -8,6 +8,7 @@ from importlib import import_module
 from operator import attrgetter
 from pathlib import Path
 from types import SimpleNamespace
+from typing import Any
 
 from goldref.declare import Declarations, KernelLike
 from goldref.errors import UsageError, require_choice
@@ -31,13 +32,19 @@ def add_kernel_arguments(parser: argparse.ArgumentParser, *, ops: Sequence[str] 
     parser.add_argument("--dtype", default=dtype, choices=DTYPES, help=f"of the inputs (default: {dtype})")
     parser.add_argument("--seed", default=0, type=int, help="of the inputs (default: 0)")
     add_backend_arguments(parser)
-    group = parser.add_argument_group("what the kernel declares")
-    group.add_argument("--framework", choices=FRAMEWORKS, help="whose arrays it takes and returns (default: numpy)")
-    group.add_argument("--device", help="where the framework is to put the inputs, such as cuda")
-    group.add_argument("--precision", action="append", metavar="PRESET", help=f"any of {', '.join(PRESETS)}")
-    group.add_argument("--convention", action="append", metavar="NAME=CHOICE", help="such as alignment=top-left")
-    group.add_argument("--form", help="one algorithm to be held to, such as recurrent")
-    group.add_argument("--deterministic", action="store_true", default=None, help="equal calls give equal bits")
+    add_declaration_arguments(parser.add_argument_group("what the kernel declares"))
+
+
+def add_declaration_arguments(group: argparse._ArgumentGroup, *, prefix: str = "") -> None:
+    def add(name: str, **traits: Any) -> None:
+        group.add_argument(f"--{prefix}{name}", **traits)
+
+    add("framework", choices=FRAMEWORKS, help="whose arrays it takes and returns (default: numpy)")
+    add("device", help="where the framework is to put the inputs, such as cuda")
+    add("precision", action="append", metavar="PRESET", help=f"any of {', '.join(PRESETS)}")
+    add("convention", action="append", metavar="NAME=CHOICE", help="such as alignment=top-left")
+    add("form", help="one algorithm to be held to, such as recurrent")
+    add("deterministic", action="store_true", default=None, help="equal calls give equal bits")
 
 
 def declarations(arguments: argparse.Namespace) -> Declarations:
