@@ -9,6 +9,7 @@ from typing import Any, ClassVar, NamedTuple
 import numpy as np
 
 from goldref.errors import require_choice
+from goldref.judge.benchmark import Benchmark
 from goldref.judge.call import Call, Outputs
 from goldref.judge.case import TIERS, Case
 from goldref.judge.dial import Dial
@@ -52,6 +53,8 @@ class Op(ABC):
     formula_conventions: ClassVar[tuple[str, ...]] = ()
 
     case_groups: ClassVar[tuple[Callable[[], Iterable[Case]], ...]]
+    #: What `goldref bench` times; it skips an op that has none.
+    benchmark: ClassVar[Benchmark | None] = None
     #: How to search for a kernel's range, the most telling first. Without any, each array is scaled in turn.
     dials: ClassVar[tuple[Dial, ...]] = ()
 
