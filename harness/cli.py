@@ -16,6 +16,7 @@ COMMANDS = (
     "diff",
     "cases",
     "probe",
+    "bench",
 )
 
 _COULD_NOT_RUN = 2

@@ -91,5 +91,8 @@ class Backend(ABC):
         """The kernels to judge. Call `open` first."""
 
     def baselines(self) -> Mapping[str, Callable[..., Any]]:
-        """By op, the framework's own way to compute it, for `goldref bench` to time beside the kernels."""
+        """By op, the framework's own way to compute it, for `goldref bench` to time beside the kernels.
+
+        Each has the op's canonical meaning, and takes arrays of the same framework and device as its first kernel.
+        """
         return {}

@@ -5,6 +5,7 @@ from types import MappingProxyType
 import numpy as np
 
 from goldref.conformance.delta_rule import suspicions
+from goldref.conformance.delta_rule.benchmark import BENCHMARK
 from goldref.conformance.delta_rule.cases import GROUPS
 from goldref.conformance.delta_rule.channels import CHANNELS
 from goldref.conformance.delta_rule.dials import DIALS
@@ -37,6 +38,7 @@ class DeltaRule(Op):
     dials = DIALS
     misreadings = (suspicions.misreadings,)
     remedies = (suspicions.remedies,)
+    benchmark = BENCHMARK
 
     def outputs(self, call: Call) -> tuple[OutputSpec, ...]:
         shape = delta_rule_shape(

@@ -1,5 +1,6 @@
 """matmul, as the judge sees it."""
 
+from goldref.conformance.matmul.benchmark import BENCHMARK
 from goldref.conformance.matmul.cases import GROUPS
 from goldref.conformance.matmul.channels import CHANNELS
 from goldref.conformance.matmul.dials import DIALS
@@ -19,6 +20,7 @@ class Matmul(Op):
     channels = CHANNELS
     case_groups = GROUPS
     dials = DIALS
+    benchmark = BENCHMARK
 
     def outputs(self, call: Call) -> tuple[OutputSpec, ...]:
         shape = matmul_shape(call["a"], call["b"])

@@ -4,6 +4,7 @@ from dataclasses import replace
 from types import MappingProxyType
 
 from goldref.conformance.moe import suspicions
+from goldref.conformance.moe.benchmark import BENCHMARK
 from goldref.conformance.moe.cases import GROUPS
 from goldref.conformance.moe.channels import CHANNELS
 from goldref.conformance.moe.dials import DIALS
@@ -28,6 +29,7 @@ class Moe(Op):
     dials = DIALS
     misreadings = (suspicions.misreadings,)
     remedies = (suspicions.remedies,)
+    benchmark = BENCHMARK
 
     def outputs(self, call: Call) -> tuple[OutputSpec, ...]:
         return (OutputSpec("out", call["x"].shape, call.dtype),)

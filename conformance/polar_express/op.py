@@ -3,6 +3,7 @@
 from types import MappingProxyType
 
 from goldref.conformance.polar_express import suspicions
+from goldref.conformance.polar_express.benchmark import BENCHMARK
 from goldref.conformance.polar_express.cases import GROUPS
 from goldref.conformance.polar_express.channels import CHANNELS
 from goldref.conformance.polar_express.dials import DIALS
@@ -25,6 +26,7 @@ class PolarExpress(Op):
     case_groups = GROUPS
     dials = DIALS
     misreadings = (suspicions.misreadings,)
+    benchmark = BENCHMARK
 
     def outputs(self, call: Call) -> tuple[OutputSpec, ...]:
         return (OutputSpec("out", call["x"].shape, call.dtype),)

@@ -5,6 +5,7 @@ from types import MappingProxyType
 import numpy as np
 
 from goldref.conformance.sdpa import suspicions
+from goldref.conformance.sdpa.benchmark import BENCHMARK
 from goldref.conformance.sdpa.cases import GROUPS
 from goldref.conformance.sdpa.channels import CHANNELS
 from goldref.conformance.sdpa.dials import DIALS
@@ -38,6 +39,7 @@ class Sdpa(Op):
     dials = DIALS
     misreadings = (suspicions.misreadings,)
     remedies = (suspicions.remedies,)
+    benchmark = BENCHMARK
 
     def outputs(self, call: Call) -> tuple[OutputSpec, ...]:
         return (OutputSpec("out", (*call["q"].shape[:-1], call["v"].shape[-1]), call.dtype),)

@@ -2,15 +2,17 @@
 
 import os
 import platform
-from collections.abc import Sequence
+from collections.abc import Callable, Mapping, Sequence
 from importlib import import_module
 from importlib.metadata import version
 from importlib.util import find_spec
+from typing import Any
 
 import numpy as np
 
 from goldref.kernels.backend import Backend, Device, Kernel, SelfTestError
 from goldref.kernels.cpu import delta_rule, gdn_layer, matmul, moe, polar_express, sdpa
+from goldref.kernels.cpu.baselines import BASELINES
 
 _FRAMEWORKS = ("torch", "jax", "mlx")
 _SETTINGS = ("OPENBLAS_CORETYPE", "ATEN_CPU_CAPABILITY", "ONEDNN_DEFAULT_FPMATH_MODE", "XLA_FLAGS", "MLX_ENABLE_TF32")
@@ -57,6 +59,9 @@ class CpuBackend(Backend):
         ]
         adapters = (import_module(f"goldref.kernels.adapters.{name}_ops") for name in _installed_frameworks())
         return own + [kernel for adapter in adapters for kernel in adapter.CPU_KERNELS]
+
+    def baselines(self) -> Mapping[str, Callable[..., Any]]:
+        return BASELINES
 
 
 BACKEND = CpuBackend()
