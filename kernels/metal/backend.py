@@ -17,7 +17,7 @@ if TYPE_CHECKING:
 _OPS = ("matmul", "sdpa", "delta_rule", "moe", "polar_express")
 
 # About a fifth of a second of emulation each.
-_MAX_WORK = dict.fromkeys(_OPS, 5e7) | {"delta_rule": 1e7}
+_MAX_WORK = dict.fromkeys(_OPS, 5e7) | {"delta_rule": 1e7, "gdn_layer": 1e7}
 
 
 class MetalBackend(Backend):
@@ -66,19 +66,21 @@ class MetalBackend(Backend):
         check_primitives(self._launch)
 
     def kernels(self) -> Sequence[Kernel]:
-        from goldref.kernels.metal import ops
+        from goldref.kernels.metal import gdn_layer, ops
 
+        functions = {op: partial(getattr(ops, op), self._launch) for op in _OPS}
+        functions["gdn_layer"] = gdn_layer.layer_for(self._launch)
         return [
             Kernel(
                 name="msl",
                 op=op,
-                function=partial(getattr(ops, op), self._launch),
+                function=function,
                 framework="mlx",
                 precision=("flush-subnormals",),
-                form="recurrent" if op == "delta_rule" else None,
+                form="recurrent" if op in ("delta_rule", "gdn_layer") else None,
                 deterministic=True,
             )
-            for op in _OPS
+            for op, function in functions.items()
         ]
 
     def baselines(self) -> Mapping[str, Callable[..., Any]]:

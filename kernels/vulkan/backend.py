@@ -11,6 +11,7 @@ from typing import Any
 from goldref.kernels.backend import Backend, BackendUnavailableError, Device, Kernel
 from goldref.kernels.vulkan.attention import sdpa
 from goldref.kernels.vulkan.delta_rule import delta_rule
+from goldref.kernels.vulkan.gdn_layer import layer_for
 from goldref.kernels.vulkan.gpu import Gpu
 from goldref.kernels.vulkan.matmul import matmul
 from goldref.kernels.vulkan.moe import moe
@@ -18,7 +19,7 @@ from goldref.kernels.vulkan.polar_express import polar_express
 from goldref.kernels.vulkan.self_test import self_test
 from goldref.kernels.vulkan.source import SHADERS
 
-EMULATED_MAX_WORK = {"matmul": 3e8, "sdpa": 3e8, "delta_rule": 1e8, "moe": 3e8, "polar_express": 3e8}
+EMULATED_MAX_WORK = {"matmul": 3e8, "sdpa": 3e8, "delta_rule": 1e8, "moe": 3e8, "polar_express": 3e8, "gdn_layer": 1e8}
 #: Environment variables that choose the driver or change the code that lavapipe generates.
 SETTINGS = ("VK_DRIVER_FILES", "VK_ICD_FILENAMES", "LP_NATIVE_VECTOR_WIDTH")
 
@@ -96,16 +97,17 @@ class VulkanBackend(Backend):
         self_test(self.gpu)
 
     def kernels(self) -> Sequence[Kernel]:
+        functions = {f.__name__: partial(f, self.gpu) for f in (matmul, sdpa, delta_rule, moe, polar_express)}
         return [
             Kernel(
                 "wgsl",
-                function.__name__,
-                partial(function, self.gpu),
+                op,
+                function,
                 precision=("flush-subnormals",),  # Vulkan lets a driver flush them, and WGSL cannot ask it not to.
-                form="recurrent" if function is delta_rule else None,
+                form="recurrent" if op in ("delta_rule", "gdn_layer") else None,
                 deterministic=True,
             )
-            for function in (matmul, sdpa, delta_rule, moe, polar_express)
+            for op, function in (functions | {"gdn_layer": layer_for(self.gpu)}).items()
         ]
 
 

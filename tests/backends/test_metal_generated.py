@@ -15,7 +15,7 @@ pytest.importorskip("mlx.core")
 
 import mlx.core as mx
 
-from goldref.kernels.metal import ops
+from goldref.kernels.metal import gdn_layer, ops
 from goldref.kernels.metal.launch import Launcher, Output, run_on_gpu
 from goldref.kernels.metal.shader import SHADERS, parse_shader, read_source
 from tests.backends.metal_sources import SHADER_NAMES, small_shader
@@ -56,7 +56,10 @@ def every_op(size, dtype):
     launch = Launcher(run_on_gpu)
     matrix, stack, heads = (mx.ones((size,) * rank, dtype) for rank in (2, 3, 4))
     gates = stack.astype(mx.float32)
+    heads_of_one = mx.ones(size), mx.ones(size), mx.ones(1, dtype)
+    weights = (mx.ones(shape, dtype) for shape in ((4 * size, size), (2 * size, size), (3 * size, 2)))
     return [
+        *gdn_layer.layer_for(launch)(stack, *weights, *heads_of_one, matrix, key_heads=size, eps=0.0),
         ops.matmul(launch, matrix, matrix),
         ops.sdpa(launch, heads, heads, heads, scale=1.0, mask=matrix),
         *ops.delta_rule(launch, heads, heads, heads, gates, gates, scale=1.0),
