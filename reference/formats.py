@@ -50,6 +50,8 @@ class BlockFormat(Format):
     """Signed integers of `bits` bits that share one scale per `block` neighbours on the last axis."""
 
     block: int = 32
+    #: Multiplies the step between two integers.
+    stretch: float = 1.0
 
     def round(self, x: Array) -> Array:
         if x.ndim == 0:
@@ -57,6 +59,7 @@ class BlockFormat(Format):
         width = x.shape[-1]
         peaks = np.maximum.reduceat(np.abs(x), np.arange(0, width, self.block), axis=-1)
         step = np.repeat(np.where(peaks > 0, peaks, 1.0) / (2 ** (self.bits - 1) - 1), self.block, axis=-1)[..., :width]
+        step *= self.stretch
         return np.rint(x / step) * step
 
     def holds(self, other: Format) -> bool:

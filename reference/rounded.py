@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from goldref.reference.arithmetic import Arithmetic
-from goldref.reference.formats import FLOAT32, FORMATS, Array, Format, SplitFormat
+from goldref.reference.formats import FLOAT32, FORMATS, Array, BlockFormat, Format, SplitFormat
 from goldref.reference.precision import Precision, Role, Site
 
 # Vendors' exp, log, sqrt and tanh are off by about twice as much as a correctly rounded result.
@@ -97,6 +97,8 @@ class RoundedArithmetic(Arithmetic):
 
     def _round(self, name: str, format: Format, x: Array) -> Array:
         factor = self._factor(name)
+        if isinstance(format, BlockFormat):  # Its own scale cancels the factor, so its step varies by a few percent.
+            format = replace(format, stretch=factor**0.125)
         scaled = np.asarray(x * factor)
         rounded = scaled.astype(np.float32).astype(np.float64) if format == FLOAT32 else format.round(scaled)
         return rounded / factor
