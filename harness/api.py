@@ -69,6 +69,8 @@ def check(
     results = []
     available = [case for case in subject.op.cases(tier) if dtype in case.dtypes]
     for case in with_progress(select_cases(subject.op, available, dtype, tier, cases), f"{op} {dtype}"):
+        if cases is None and not subject.takes_on(case):
+            continue
         result = judge(subject, case, dtype, seed)
         if result.verdict is Verdict.FAIL:
             keywords = again | ({"tier": case.tier} if case.tier != "quick" else {}) | {"cases": case.id}

@@ -13,6 +13,7 @@ import numpy as np
 
 from goldref.errors import UsageError, require_choice
 from goldref.judge.call import Call, Outputs
+from goldref.judge.case import Case
 from goldref.judge.frameworks import Framework, load_framework
 from goldref.judge.layouts import place
 from goldref.judge.op import Conventions, Op, OutputSpec
@@ -100,6 +101,10 @@ class Subject:
     def supports(self, feature: str) -> bool:
         takes_any = any(p.kind is p.VAR_KEYWORD for p in self._signature.parameters.values())
         return feature in self._named_features or (takes_any and feature not in self.op.extensions)
+
+    def takes_on(self, case: Case) -> bool:
+        """False if the case is about an extension that it does not name. Such a case is run only when asked for."""
+        return all(self.supports(name) for name in case.options if name in self.op.extensions)
 
     def invoke(self, call: Call) -> tuple[Any, ...]:
         """Call the kernel on fresh copies, see that they come back unchanged, and return its own arrays."""

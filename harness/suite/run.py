@@ -83,6 +83,7 @@ class SuiteRun:
                 self.left_out[op.name] += (len(wanted) - len(kept)) * sum(dtype in x.dtypes for x in subjects)
                 # Kernels vary fastest, so that those which share a case share its reference and budget too.
                 tests += [KernelCase(subject, dtype, case) for case in kept for subject in subjects]
+            tests = [test for test in tests if test.subject.takes_on(test.case)]
             metafunc.parametrize("kernel_case", tests, ids=lambda x: f"{x.subject.name}-{x.dtype}-{x.case.name}")
 
     def pytest_collection_modifyitems(self, items: list[pytest.Item]) -> None:
