@@ -5,6 +5,8 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from goldref.kernels.blocks import unpacked
+
 
 class MatmulShape(NamedTuple):
     batch: tuple[int, ...]
@@ -97,8 +99,10 @@ def _offsets(batch: int, tokens: int, cu_seqlens: Any) -> tuple[int, ...]:
     return offsets
 
 
-def matmul_shape(a: Any, b: Any) -> MatmulShape:
+def matmul_shape(a: Any, b: Any, quantization: str | None = None) -> MatmulShape:
     left, right = tuple(a.shape), tuple(b.shape)
+    if quantization is not None and len(right) >= 2:
+        right = (*right[:-2], unpacked(b, quantization).shape[-1], right[-2])
     if min(len(left), len(right)) < 2 or left[-1] != right[-2]:
         raise ValueError(f"a has shape {left} and b {right}; expected [..., M, K] and [..., K, N]")
     return MatmulShape(np.broadcast_shapes(left[:-2], right[:-2]), left[-2], right[-1], left[-1])
@@ -156,7 +160,19 @@ def gdn_layer_shape(
     return shape
 
 
-def moe_shape(x: Any, router_logits: Any, w_gate: Any, w_up: Any, w_down: Any, top_k: int) -> MoeShape:
+def moe_shape(
+    x: Any,
+    router_logits: Any,
+    w_gate: Any,
+    w_up: Any,
+    w_down: Any,
+    top_k: int,
+    quantization: tuple[str, str, str] | None = None,
+) -> MoeShape:
+    if quantization is not None:
+        if len(quantization) != 3:
+            raise ValueError(f"quantization is {quantization!r}; give three types, for w_gate, w_up and w_down")
+        w_gate, w_up, w_down = map(unpacked, (w_gate, w_up, w_down), quantization)
     sizes = _sizes(
         x=(x, "T H"),
         router_logits=(router_logits, "T E"),

@@ -1,13 +1,18 @@
 """A routed mixture of SwiGLU experts.
 
-T tokens, E experts, H hidden size, I intermediate size.
+T tokens, E experts, H hidden size, I intermediate size, S the shared expert's intermediate size.
 """
+
+from typing import NamedTuple
 
 import numpy as np
 
 from goldref.reference.arithmetic import Arithmetic
 from goldref.reference.formats import Array
 from goldref.reference.precision import OUTPUT, Role, Site
+from goldref.reference.quantised import DEQUANTISED, weight_rows
+from goldref.reference.routing import choose_experts
+from goldref.reference.routing import top_experts as top_experts
 
 LOGITS = Site("logits", Role.WORKING)
 ROUTING = Site("routing", Role.SCALAR)
@@ -19,15 +24,23 @@ HIDDEN = Site("hidden", Role.ACTIVATION)
 DOWN = Site("down", Role.ACTIVATION)
 WEIGHTED = Site("weighted", Role.ACTIVATION)
 MIXTURE = Site("mixture", Role.WORKING)
-SITES = (LOGITS, ROUTING, X, GATE, UP, SILU, HIDDEN, DOWN, WEIGHTED, MIXTURE, OUTPUT)
+SHARED_LOGIT = Site("shared_logit", Role.ACTIVATION)
+SITES = (LOGITS, ROUTING, X, DEQUANTISED, GATE, UP, SILU, HIDDEN, DOWN, WEIGHTED, MIXTURE, SHARED_LOGIT, OUTPUT)
 
 #: Whether the routing weight multiplies an expert's output, or its hidden activations.
 FORMS = ("weight-output", "weight-hidden")
 
+GPT_OSS_LIMIT = 7
+GPT_OSS_SLOPE = 1.702
 
-def top_experts(router_logits: Array, top_k: int) -> Array:
-    """[T, top_k]: the experts with the largest logits. Among equals any choice is right; this one takes the first."""
-    return np.argsort(-router_logits, axis=-1, kind="stable")[:, :top_k]
+
+class _Linear(NamedTuple):
+    rows: Array
+    bias: Array | None = None
+
+    def __call__(self, ar: Arithmetic, site: Site, x: Array, bias_weight: Array | int = 1) -> Array:
+        product = ar.store(site, ar.matmul(x, self.rows.T))
+        return product if self.bias is None else ar.store(site, product + bias_weight * ar.lift(self.bias))
 
 
 def moe(
@@ -40,6 +53,19 @@ def moe(
     *,
     top_k: int,
     renormalize: bool = True,
+    quantization: tuple[str, str, str] | None = None,
+    shared_gate: Array | None = None,
+    shared_up: Array | None = None,
+    shared_down: Array | None = None,
+    shared_router: Array | None = None,
+    scoring: str = "softmax",
+    selection_bias: Array | None = None,
+    groups: tuple[int, int] | None = None,
+    routed_scale: float = 1.0,
+    activation: str = "swiglu",
+    b_gate: Array | None = None,
+    b_up: Array | None = None,
+    b_down: Array | None = None,
     form: str = FORMS[0],
     experts: Array | None = None,
 ) -> Array:
@@ -47,29 +73,68 @@ def moe(
 
     Args:
         x: [T, H].
-        router_logits: [T, E]; the weights are their softmax.
+        router_logits: [T, E]; the weights are their scores.
         w_gate, w_up: [E, I, H].
         w_down: [E, H, I].
         renormalize: Divide the chosen weights by their sum.
-        experts: [T, top_k]; how to break ties, if not as `top_experts` does.
+        quantization: The GGUF types of w_gate, w_up and w_down, whose rows are then uint8 blocks.
+        shared_gate, shared_up, shared_down: [S, H], [S, H] and [H, S]; one more expert, for every token.
+        shared_router: [H]; the shared expert's weight is sigmoid(shared_router . x), or else 1.
+        scoring: "softmax" over the experts, or "sigmoid" of each.
+        selection_bias: [E]; added to the scores to choose the experts, but not to weigh them.
+        groups: (count, kept); choose only within the `kept` groups whose two best experts sum highest.
+        routed_scale: Multiplies the routed experts' weights, last of all.
+        activation: "swiglu", or "gpt-oss": g sigmoid(1.702 g) (clip(up, -7, 7) + 1), with g = min(gate, 7).
+        b_gate, b_up, b_down: [E, I], [E, I] and [E, H]; the routed experts' biases.
+        experts: [T, top_k]; how to break ties, if not as `choose_experts` does.
     """
-    experts = top_experts(router_logits, top_k) if experts is None else experts
-    logits = ar.store(LOGITS, ar.lift(router_logits))
-    odds = ar.exp(logits - logits.max(axis=-1, keepdims=True))
-    chosen = np.take_along_axis(odds, experts, axis=-1)
-    weights = ar.store(ROUTING, chosen / ar.sum(chosen if renormalize else odds))
+    if experts is None:
+        experts = choose_experts(router_logits, top_k, scoring, selection_bias, groups)
+    weights = _routing_weights(ar, router_logits, experts, scoring, renormalize)
+    if routed_scale != 1:
+        weights = ar.store(ROUTING, weights * ar.constant(routed_scale))
 
     out = ar.lift(np.zeros(x.shape))
     x = ar.store(X, ar.lift(x))
+    stacks = list(zip((w_gate, w_up, w_down), quantization or (None,) * 3, (b_gate, b_up, b_down), strict=True))
     for expert in np.unique(experts):
         tokens, ranks = np.nonzero(experts == expert)
-        weight = weights[tokens, ranks, None]
-        gate = ar.store(GATE, ar.matmul(x[tokens], ar.lift(w_gate[expert]).T))
-        up = ar.store(UP, ar.matmul(x[tokens], ar.lift(w_up[expert]).T))
-        hidden = ar.store(HIDDEN, ar.store(SILU, gate / (1 + ar.exp(-gate))) * up)
-        if form == "weight-hidden":
-            share = ar.store(DOWN, ar.matmul(ar.store(WEIGHTED, weight * hidden), ar.lift(w_down[expert]).T))
-        else:
-            share = ar.store(WEIGHTED, weight * ar.store(DOWN, ar.matmul(hidden, ar.lift(w_down[expert]).T)))
+        layers = [_Linear(weight_rows(ar, w[expert], kind), b if b is None else b[expert]) for w, kind, b in stacks]
+        share = _expert(ar, x[tokens], weights[tokens, ranks, None], layers, activation, form)
         out[tokens] = ar.store(MIXTURE, out[tokens] + share)
+
+    if shared_gate is not None and shared_up is not None and shared_down is not None:
+        weight = ar.lift(1)
+        if shared_router is not None:
+            weight = ar.store(ROUTING, _sigmoid(ar, _Linear(ar.lift(shared_router[None]))(ar, SHARED_LOGIT, x)))
+        layers = [_Linear(ar.lift(w)) for w in (shared_gate, shared_up, shared_down)]
+        out = ar.store(MIXTURE, out + _expert(ar, x, weight, layers, activation, form))
     return ar.store(OUTPUT, out)
+
+
+def _sigmoid(ar: Arithmetic, x: Array) -> Array:
+    return 1 / (1 + ar.exp(-x))
+
+
+def _routing_weights(ar: Arithmetic, router_logits: Array, experts: Array, scoring: str, renormalize: bool) -> Array:
+    logits = ar.store(LOGITS, ar.lift(router_logits))
+    odds = _sigmoid(ar, logits) if scoring == "sigmoid" else ar.exp(logits - logits.max(axis=-1, keepdims=True))
+    chosen = np.take_along_axis(odds, experts, axis=-1)
+    if renormalize or scoring == "softmax":
+        chosen = chosen / ar.sum(chosen if renormalize else odds)
+    return ar.store(ROUTING, chosen)
+
+
+def _expert(ar: Arithmetic, x: Array, weight: Array, layers: list[_Linear], activation: str, form: str) -> Array:
+    to_gate, to_up, down = layers
+    gate, up = to_gate(ar, GATE, x), to_up(ar, UP, x)
+    if activation == "gpt-oss":
+        limit = ar.lift(GPT_OSS_LIMIT)
+        gate, up = np.minimum(gate, limit), ar.store(UP, np.maximum(np.minimum(up, limit), -limit) + 1)
+        silu = gate / (1 + ar.exp(-ar.store(GATE, ar.constant(GPT_OSS_SLOPE) * gate)))
+    else:
+        silu = gate / (1 + ar.exp(-gate))
+    hidden = ar.store(HIDDEN, ar.store(SILU, silu) * up)
+    if form == "weight-hidden":
+        return down(ar, DOWN, ar.store(WEIGHTED, weight * hidden), weight)
+    return ar.store(WEIGHTED, weight * down(ar, DOWN, hidden))

@@ -1,9 +1,12 @@
 """matmul, as the judge sees it."""
 
+from types import MappingProxyType
+
 from goldref.conformance.matmul.benchmark import BENCHMARK
 from goldref.conformance.matmul.cases import GROUPS
 from goldref.conformance.matmul.channels import CHANNELS
 from goldref.conformance.matmul.dials import DIALS
+from goldref.conformance.matmul.quantised import quantised
 from goldref.judge.call import Call
 from goldref.judge.op import Op, OutputSpec
 from goldref.kernels.shapes import matmul_shape
@@ -13,17 +16,19 @@ from goldref.reference import matmul
 class Matmul(Op):
     name = "matmul"
     arrays = ("a", "b")
+    features = MappingProxyType({"quantization": None})
+    extensions = ("quantization",)
     formula = matmul.matmul
     sites = matmul.SITES
     forms = matmul.FORMS
     exact_form = "direct"
     channels = CHANNELS
-    case_groups = GROUPS
+    case_groups = (*GROUPS, quantised)
     dials = DIALS
     benchmark = BENCHMARK
 
     def outputs(self, call: Call) -> tuple[OutputSpec, ...]:
-        shape = matmul_shape(call["a"], call["b"])
+        shape = matmul_shape(call["a"], call["b"], call.options.get("quantization"))
         return (OutputSpec("c", (*shape.batch, shape.m, shape.n), call.dtype),)
 
 

@@ -1,10 +1,14 @@
 """The ways of pushing moe towards the ends of a format."""
 
+from functools import partial
+
+from goldref.conformance.blocks import multiplier
 from goldref.conformance.moe import families as f
 from goldref.judge.case import CaseMaker
 from goldref.judge.dial import Dial, scaling
 
 _case = CaseMaker("moe", f.normal, f.Sizes(T=8, E=2, H=32, I=32))
+_scaling = partial(scaling, multiply=multiplier("w_gate", "w_up", "w_down"))
 
 
 def _shifting_logits(name: str, sign: int) -> Dial:
@@ -13,14 +17,14 @@ def _shifting_logits(name: str, sign: int) -> Dial:
 
 
 DIALS = (
-    scaling(_case("x"), "x"),
-    scaling(_case("x-against-weights"), "x", against=("w_gate", "w_up")),
-    scaling(_case("hidden"), "x", against=("w_down",)),
-    scaling(_case("up"), "w_up", against=("w_down",)),
-    scaling(_case("gate-against-up"), "w_gate", against=("w_up",)),
+    _scaling(_case("x"), "x"),
+    _scaling(_case("x-against-weights"), "x", against=("w_gate", "w_up")),
+    _scaling(_case("hidden"), "x", against=("w_down",)),
+    _scaling(_case("up"), "w_up", against=("w_down",)),
+    _scaling(_case("gate-against-up"), "w_gate", against=("w_up",)),
     # One expert with a weight of 1 makes the output as large as the down sums, and an average of many far less.
-    scaling(_case("down", top_k=1), "w_down"),
-    scaling(_case("down-averaged", f.routed(0.1), T=2, E=6, top_k=6), "w_down"),
+    _scaling(_case("down", top_k=1), "w_down"),
+    _scaling(_case("down-averaged", f.routed(0.1), T=2, E=6, top_k=6), "w_down"),
     _shifting_logits("logits-up", 1),
     _shifting_logits("logits-down", -1),
 )

@@ -1,31 +1,45 @@
 """moe, as the judge sees it."""
 
 from dataclasses import replace
+from itertools import permutations
 from types import MappingProxyType
+
+import numpy as np
 
 from goldref.conformance.moe import suspicions
 from goldref.conformance.moe.benchmark import BENCHMARK
 from goldref.conformance.moe.cases import GROUPS
 from goldref.conformance.moe.channels import CHANNELS
 from goldref.conformance.moe.dials import DIALS
+from goldref.conformance.moe.model_shapes import real_shapes
+from goldref.conformance.moe.quantised import quantised
 from goldref.conformance.moe.ties import nearest_valid_experts
+from goldref.conformance.moe.variant_cases import VARIANT_GROUPS
 from goldref.judge.call import Call, Outputs
 from goldref.judge.op import Conventions, Op, OutputSpec
 from goldref.reference import moe
+
+_EXTENSIONS = {
+    "quantization": None,
+    **dict.fromkeys(("shared_gate", "shared_up", "shared_down", "shared_router")),
+    **{"scoring": "softmax", "selection_bias": None, "groups": None, "routed_scale": 1.0},
+    **{"activation": "swiglu", "b_gate": None, "b_up": None, "b_down": None},
+}
 
 
 class Moe(Op):
     name = "moe"
     arrays = ("x", "router_logits", "w_gate", "w_up", "w_down")
     required = ("top_k",)
-    features = MappingProxyType({"renormalize": True})
+    features = MappingProxyType({"renormalize": True, **_EXTENSIONS})
+    extensions = tuple(_EXTENSIONS)
     formula = moe.moe
     sites = moe.SITES
     forms = moe.FORMS
     exact_form = "weight-output"
     conventions = MappingProxyType({"activated": ("gate", "up"), "weights": ("out-in", "in-out")})
     channels = CHANNELS
-    case_groups = GROUPS
+    case_groups = (*GROUPS, *VARIANT_GROUPS, quantised, real_shapes)
     dials = DIALS
     misreadings = (suspicions.misreadings,)
     remedies = (suspicions.remedies,)
@@ -36,14 +50,24 @@ class Moe(Op):
 
     def to_kernel(self, call: Call, conventions: Conventions) -> Call:
         if conventions.get("activated") == "up":
-            call = call.with_(w_gate=call["w_up"], w_up=call["w_gate"])
+            call = _exchange_gate_and_up(call)
         if conventions.get("weights") == "in-out":
-            call = call.with_(**{name: call[name].mT for name in ("w_gate", "w_up", "w_down")})
+            # Blocks always run along the inputs.
+            matrices = [name for name in call.tensors if name.startswith(("w_", "shared_")) and call[name].ndim > 1]
+            call = call.with_(**{name: call[name].mT for name in matrices if call[name].dtype != np.uint8})
         return call
 
     def interpret(self, call: Call, outputs: Outputs, conventions: Conventions) -> tuple[Call, Outputs]:
         experts = nearest_valid_experts(call, outputs[0])
         return call if experts is None else replace(call, hints={"experts": experts}), outputs
+
+
+def _exchange_gate_and_up(call: Call) -> Call:
+    partners = {f"{kind}_{a}": f"{kind}_{b}" for kind in ("w", "b", "shared") for a, b in permutations(("gate", "up"))}
+    options = {partners.get(name, name): x for name, x in call.options.items()}
+    if kinds := options.get("quantization"):
+        options["quantization"] = (kinds[1], kinds[0], kinds[2])
+    return replace(call, options=options).with_(w_gate=call["w_up"], w_up=call["w_gate"])
 
 
 OP = Moe()

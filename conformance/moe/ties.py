@@ -1,4 +1,4 @@
-"""Among equal logits any choice of distinct experts is right, so the reference follows the kernel's, token by token."""
+"""Among equal scores any choice of distinct experts is right, so the reference follows the kernel's, token by token."""
 
 import math
 from itertools import combinations
@@ -8,37 +8,75 @@ import numpy as np
 from goldref.errors import UsageError
 from goldref.judge.call import Call
 from goldref.reference.arithmetic import Arithmetic
-from goldref.reference.formats import Array
-from goldref.reference.moe import moe, top_experts
+from goldref.reference.formats import Array, widen
+from goldref.reference.moe import moe
+from goldref.reference.routing import (
+    choose_experts,
+    group_preferences,
+    preferences_of,
+    ranks_by_logits,
+    top_experts,
+    within_groups,
+)
 
 _MOST_CHOICES = 20_000
+#: A kernel computes scores in float32, so those within a few units in its last place may fall either way.
+_BLUR = 2.0**-21
 
 
 def nearest_valid_experts(call: Call, out: Array) -> Array | None:
     """[T, top_k]: the valid choice whose exact output is nearest to `out`. None if no token has a choice."""
     logits, top_k = call["router_logits"], call["top_k"]
-    experts = top_experts(logits, top_k)
-    threshold = np.take_along_axis(logits, experts[:, -1:], axis=-1)
-    tokens = np.flatnonzero((logits >= threshold).sum(axis=-1) > top_k)
+    scoring = call.options.get("scoring", "softmax")
+    bias, groups = call.options.get("selection_bias"), call.options.get("groups")
+    if ranks_by_logits(scoring, bias, groups):
+        preferences, blurs = widen(logits), np.zeros((len(logits), 1))
+    else:
+        preferences = preferences_of(logits, scoring, bias)
+        sizes = preferences_of(logits, scoring, None if bias is None else np.abs(bias))
+        blurs = _BLUR * sizes.max(axis=-1, keepdims=True)
+
+    tokens = np.flatnonzero(_has_choice(preferences, blurs, top_k, groups))
     if not tokens.size:
         return None
-
-    choices = [_valid_choices(logits[token], threshold[token], top_k) for token in tokens]
+    choices = [_valid_experts(preferences[token], blurs[token], top_k, groups) for token in tokens]
     owners = np.repeat(tokens, [len(choice) for choice in choices])
     candidates = np.concatenate(choices)
     every_choice = call.with_(x=call["x"][owners], router_logits=logits[owners])
     with np.errstate(all="ignore"):
         exact = moe(Arithmetic(), *every_choice.arrays.values(), **call.options, experts=candidates)
         distances = np.linalg.norm(exact - out[owners], axis=-1)
+    experts = choose_experts(logits, top_k, scoring, bias, groups)
     for token in tokens:
         own = owners == token
         experts[token] = candidates[own][np.argmin(distances[own])]
     return experts
 
 
-def _valid_choices(logits: Array, threshold: Array, top_k: int) -> Array:
-    certain, tied = np.flatnonzero(logits > threshold), np.flatnonzero(logits == threshold)
-    places = top_k - len(certain)
+def _has_choice(preferences: Array, blurs: Array, top_k: int, groups: tuple[int, int] | None) -> Array:
+    if groups is None:
+        threshold = np.take_along_axis(preferences, top_experts(preferences, top_k)[:, -1:], axis=-1)
+        return (preferences >= threshold - blurs).sum(axis=-1) > top_k
+    count, kept = groups
+    by_group = group_preferences(preferences, count)
+    allowed = within_groups(preferences, count, top_experts(by_group, kept))
+    return _has_choice(by_group, 2 * blurs, kept, None) | _has_choice(allowed, blurs, top_k, None)
+
+
+def _valid_experts(preferences: Array, blur: Array, top_k: int, groups: tuple[int, int] | None) -> Array:
+    if groups is None:
+        return _valid_choices(preferences, blur, top_k)
+    count, kept = groups
+    group_choices = _valid_choices(group_preferences(preferences[None], count)[0], 2 * blur, kept)
+    allowed = within_groups(preferences, count, group_choices)
+    return np.unique(np.sort(np.concatenate([_valid_choices(x, blur, top_k) for x in allowed])), axis=0)
+
+
+def _valid_choices(preferences: Array, blur: Array, wanted: int) -> Array:
+    threshold = np.sort(preferences)[-wanted]
+    is_certain = preferences > threshold + blur
+    certain, tied = np.flatnonzero(is_certain), np.flatnonzero(~is_certain & (preferences >= threshold - blur))
+    places = wanted - len(certain)
     if math.comb(len(tied), places) > _MOST_CHOICES:
         raise UsageError(f"{len(tied)} experts tie for {places} places, too many choices to try; break the tie.")
     return np.array([[*certain, *chosen] for chosen in combinations(tied, places)])

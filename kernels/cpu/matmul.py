@@ -5,6 +5,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from goldref.kernels.cpu.blocks import decode
 from goldref.kernels.shapes import matmul_shape
 
 Array = NDArray[Any]
@@ -33,6 +34,6 @@ def accumulate(a: Array, b: Array) -> Array:
     return out
 
 
-def matmul(a: Array, b: Array) -> Array:
-    """a [..., M, K] @ b [..., K, N], accumulated in float32 and rounded once."""
-    return accumulate(a, b).astype(a.dtype)
+def matmul(a: Array, b: Array, *, quantization: str | None = None) -> Array:
+    """a [..., M, K] @ b [..., K, N], accumulated in float32 and rounded once. A quantised b is [..., N, bytes]."""
+    return accumulate(a, b if quantization is None else decode(b, quantization).mT).astype(a.dtype)

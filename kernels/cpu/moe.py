@@ -1,34 +1,84 @@
 """Routed SwiGLU experts, as one group of products an expert."""
 
+from collections.abc import Sequence
+
 import numpy as np
 
+from goldref.kernels.cpu.blocks import decode
 from goldref.kernels.cpu.matmul import Array, accumulate, load
+from goldref.kernels.cpu.routing import route, sigmoid
 from goldref.kernels.shapes import moe_shape
+
+#: A matrix with a row for each output, and its bias if it has one.
+Layer = tuple[Array, Array | None]
 
 
 def moe(
-    x: Array, router_logits: Array, w_gate: Array, w_up: Array, w_down: Array, *, top_k: int, renormalize: bool = True
+    x: Array,
+    router_logits: Array,
+    w_gate: Array,
+    w_up: Array,
+    w_down: Array,
+    *,
+    top_k: int,
+    renormalize: bool = True,
+    quantization: tuple[str, str, str] | None = None,
+    shared_gate: Array | None = None,
+    shared_up: Array | None = None,
+    shared_down: Array | None = None,
+    shared_router: Array | None = None,
+    scoring: str = "softmax",
+    selection_bias: Array | None = None,
+    groups: tuple[int, int] | None = None,
+    routed_scale: float = 1.0,
+    activation: str = "swiglu",
+    b_gate: Array | None = None,
+    b_up: Array | None = None,
+    b_down: Array | None = None,
 ) -> Array:
     """The sum over each token's top_k experts of weight * w_down (silu(w_gate x) * (w_up x)).
 
     The activations stay in float32, since silu(gate) * up grows with the square of x and soon leaves float16.
-    x is [T, H], router_logits [T, E], w_gate and w_up [E, I, H], and w_down [E, H, I].
+    x is [T, H], router_logits [T, E], w_gate and w_up [E, I, H], and w_down [E, H, I]. docs/moe.md has the keywords.
     """
-    moe_shape(x, router_logits, w_gate, w_up, w_down, top_k)
-    logits = load(router_logits)
-    chosen = np.argsort(-logits, axis=-1, kind="stable")[:, :top_k]
-    odds = np.exp(logits - logits.max(axis=-1, keepdims=True))
-    weights = np.take_along_axis(odds, chosen, axis=-1)
-    weights /= (weights if renormalize else odds).sum(axis=-1, keepdims=True)
+    moe_shape(x, router_logits, w_gate, w_up, w_down, top_k, quantization)
+    if activation not in _ACTIVATIONS:
+        raise ValueError(f"activation is {activation!r}; choose from {', '.join(_ACTIVATIONS)}")
+    shared: list[Layer] = [(w, None) for w in (shared_gate, shared_up, shared_down) if w is not None]
+    if len(shared) < 3 and (shared or shared_router is not None):
+        raise ValueError("a shared expert needs all of shared_gate, shared_up and shared_down")
 
+    chosen, weights = route(router_logits, top_k, renormalize, scoring, selection_bias, groups)
+    weights *= np.float32(routed_scale)
+    stacks = list(zip((w_gate, w_up, w_down), quantization or (None,) * 3, (b_gate, b_up, b_down), strict=True))
     out = np.zeros(x.shape, np.float32)
     for expert in np.unique(chosen):
         tokens, ranks = np.nonzero(chosen == expert)
-        gate, up = accumulate(x[tokens], w_gate[expert].T), accumulate(x[tokens], w_up[expert].T)
-        out[tokens] += weights[tokens, ranks, None] * accumulate(_silu(gate) * up, w_down[expert].T)
+        layers = [(decode(w[expert], kind), b if b is None else b[expert]) for w, kind, b in stacks]
+        out[tokens] += weights[tokens, ranks, None] * _expert(x[tokens], layers, activation)
+    if shared:
+        weight = 1 if shared_router is None else sigmoid(accumulate(x, shared_router[:, None]))
+        out += weight * _expert(x, shared, activation)
     return out.astype(x.dtype)
 
 
-def _silu(x: Array) -> Array:
-    small = np.exp(-np.abs(x))
-    return x * np.where(x < 0, small, 1) / (1 + small)
+def _expert(x: Array, layers: Sequence[Layer], activation: str) -> Array:
+    gate, up, down = layers
+    return _project(_ACTIVATIONS[activation](_project(x, *gate), _project(x, *up)), *down)
+
+
+def _project(x: Array, rows: Array, bias: Array | None) -> Array:
+    product = accumulate(x, rows.T)
+    return product if bias is None else product + load(bias)
+
+
+def _swiglu(gate: Array, up: Array) -> Array:
+    return gate * sigmoid(gate) * up
+
+
+def _gpt_oss(gate: Array, up: Array) -> Array:
+    gate = np.minimum(gate, 7)
+    return gate * sigmoid(1.702 * gate) * (np.clip(up, -7, 7) + 1)
+
+
+_ACTIVATIONS = {"swiglu": _swiglu, "gpt-oss": _gpt_oss}

@@ -1,0 +1,60 @@
+"""moe at the size of Qwen3-30B-A3B, whose experts take 1.2 GB in a half type."""
+
+import math
+from collections.abc import Iterator
+from dataclasses import replace
+
+from numpy.lib.stride_tricks import sliding_window_view
+
+from goldref.conformance.blocks import random_blocks
+from goldref.conformance.invariants import HALF, WIDE
+from goldref.conformance.moe import families as f
+from goldref.conformance.moe.quantised import Q4_K_M, Types
+from goldref.conformance.sampling import run_whole, some_of
+from goldref.judge.call import Call
+from goldref.judge.case import Case, CaseMaker, Family
+from goldref.judge.draw import Draw
+from goldref.judge.trial import Trial
+from goldref.reference.moe import top_experts
+
+_WEIGHTS = ("w_gate", "w_up", "w_down")
+_SAMPLED_TOKENS = 2
+
+
+def overlapping_experts(types: Types | None = None, x_size: float = 1.0, w_size: float | None = None) -> Family:
+    """Each expert starts one row further into the same rows, so only the kernel's copy of them takes up memory."""
+
+    def windows(draw: Draw, s: f.Sizes) -> Call:
+        weights = {}
+        for name, (_, rows, width), kind in zip(_WEIGHTS, (s.up, s.up, s.down), types or (None,) * 3, strict=True):
+            # Unequal steps pair each row of w_gate with another row of w_up in every expert.
+            step = 1 + _WEIGHTS.index(name)
+            shape, size = (rows + step * (s.E - 1), width), w_size or 1 / math.sqrt(width)
+            pool = random_blocks(draw, kind, shape, size) if kind else draw.cast(draw.normal(*shape) * size)
+            weights[name] = sliding_window_view(pool, rows, axis=0)[::step].mT
+        call = f.normal(draw, s._replace(I=1))
+        return replace(call, arrays={**call.arrays, **weights}).with_(x=call.wide("x") * x_size)
+
+    return windows
+
+
+def sampled_rows_conform(trial: Trial, call: Call) -> None:
+    """The kernel runs the whole call. Each sampled token is judged as a call of its own, with only its experts."""
+    (out,) = run_whole(trial, call)
+    for token in some_of(trial, len(out), _SAMPLED_TOKENS):
+        logits = call["router_logits"][[token]]
+        experts = top_experts(logits, call["top_k"])[0]
+        alone = call.with_(x=call["x"][[token]], router_logits=logits[:, experts])
+        alone = alone.with_(**{name: call[name][experts] for name in _WEIGHTS})
+        trial.conforms(alone, (out[[token]],), context=f"in token {token} of {len(out)}")
+
+
+def real_shapes() -> Iterator[Case]:
+    case = CaseMaker("moe", overlapping_experts(), f.Sizes(T=16, E=128, H=2048, I=768, top_k=8))
+    sampled = {"procedure": sampled_rows_conform, "tier": "full"}
+    yield case("qwen3-30b-a3b", dtypes=HALF, **sampled)
+    yield case("qwen3-30b-a3b-q4_k_m", overlapping_experts(Q4_K_M), quantization=Q4_K_M, **sampled)
+    # Weights as large as a draw from [-1, 1] make the down sums outgrow silu(gate) * up. `goldref range` scales x.
+    q4_k = ("Q4_K", "Q4_K", "Q4_K")
+    loud = overlapping_experts(q4_k, x_size=1 / 128, w_size=1 / math.sqrt(3))
+    yield case("qwen3-30b-a3b-q4_k-large-weights", loud, quantization=q4_k, T=1, dtypes=WIDE, **sampled)

@@ -1,0 +1,63 @@
+"""The cases of moe whose experts are GGUF blocks."""
+
+import math
+from collections.abc import Iterator
+from dataclasses import replace
+from typing import Any
+
+from goldref.conformance.blocks import random_blocks
+from goldref.conformance.invariants import WIDE, viewed
+from goldref.conformance.moe import families as f
+from goldref.conformance.moe import variants as v
+from goldref.judge.call import Call
+from goldref.judge.case import Case, CaseMaker, Family
+from goldref.judge.draw import Draw
+from goldref.kernels.blocks import BLOCK_SIZES
+
+Types = tuple[str, str, str]
+
+#: The mix that llama.cpp calls Q4_K_M.
+Q4_K_M = ("Q4_K", "Q4_K", "Q6_K")
+
+
+def with_blocks(types: Types, family: Family = f.normal, x_size: float = 1.0, w_size: float | None = None) -> Family:
+    """The tokens and routing of `family`, with weights that keep activations near 1 unless `w_size` is given."""
+
+    def quantised_experts(draw: Draw, s: f.Sizes) -> Call:
+        call = family(draw, s._replace(I=1))
+        shapes = {"w_gate": s.up, "w_up": s.up, "w_down": s.down}
+        blocks = {
+            name: random_blocks(draw, kind, shape, w_size or 1 / math.sqrt(shape[-1]))
+            for (name, shape), kind in zip(shapes.items(), types, strict=True)
+        }
+        return replace(call, arrays={**call.arrays, **blocks}).with_(x=call.wide("x") * x_size)
+
+    return quantised_experts
+
+
+def _case(kind: str, name: str, types: Types, family: Family | None = None, /, **keywords: Any) -> Case:
+    """At the smallest sizes that are whole blocks."""
+    gate, up, down = (BLOCK_SIZES[quantization].weights for quantization in types)
+    maker = CaseMaker("moe", with_blocks(types), f.Sizes(T=5, E=3, H=max(gate, up), I=down), kind)
+    return maker(name, family, quantization=types, **keywords)
+
+
+def quantised() -> Iterator[Case]:
+    for quantization in BLOCK_SIZES:
+        yield _case("ordinary", f"{quantization.lower()}-normal", (quantization, quantization, quantization))
+    mixed = ("Q8_0", "MXFP4", "Q4_0")
+    yield _case("ordinary", "mixed-types-golden", mixed, golden=True, T=3, E=2)
+    yield _case("tail", "mixed-types-odd-blocks", mixed, T=19, H=96, I=160)
+    yield _case("strides", "mixed-types-views", mixed, procedure=viewed("padded"))
+    yield _case("mapping", "mixed-k-types", ("Q6_K", "Q4_K", "Q4_K"), E=2, top_k=1)
+    yield _case("ordinary", "q4_k_m-decode", Q4_K_M, T=1, H=512)
+    yield _case("routing", "q4_k_m-ties", Q4_K_M, with_blocks(Q4_K_M, f.tied(1)), T=2, top_k=1)
+    yield _case("option", "q4_k_m-unnormalised", Q4_K_M, T=2, top_k=1, renormalize=False)
+    for scale in (100, 1000):
+        family = with_blocks(Q4_K_M, x_size=scale)
+        yield _case("range", f"q4_k_m-scale-{scale}", Q4_K_M, family, E=2, top_k=1, dtypes=WIDE)
+
+    eight, four = ("Q8_0", "Q8_0", "Q8_0"), ("MXFP4", "MXFP4", "MXFP4")
+    yield _case("option", "q8_0-with-shared-gated", eight, **v.GATED_SHARED)
+    yield _case("option", "q8_0-with-deepseek", eight, E=8, **v.deepseek(2, 1))
+    yield _case("option", "mxfp4-with-gpt-oss", four, with_blocks(four, x_size=4), **v.GPT_OSS)
