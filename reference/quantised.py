@@ -12,7 +12,9 @@ def dequantise(blocks: Array, quantization: str) -> Array:
     """uint8 rows of whole blocks, as float32 rows."""
     import gguf  # Only here, since most runs never need it.
 
-    return gguf.dequantize(blocks, gguf.GGMLQuantizationType[quantization])
+    # gguf works through sixteen rows at a time, so it is much faster on one long row.
+    weights = gguf.dequantize(blocks.reshape(1, -1), gguf.GGMLQuantizationType[quantization])
+    return weights.reshape(*blocks.shape[:-1], -1)
 
 
 def weight_rows(ar: Arithmetic, w: Array, quantization: str | None) -> Array:

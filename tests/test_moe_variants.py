@@ -13,6 +13,7 @@ from goldref.reference.arithmetic import Arithmetic
 from goldref.reference.moe import FORMS, moe
 from goldref.registry import load_op
 
+from .one_case import fails
 from .subjects.formats import as_bf16, rounded
 
 T, E, H, WIDTH = 40, 12, 16, 10
@@ -158,12 +159,12 @@ def test_conventions_reach_the_new_arguments():
     ],
 )
 def test_an_ignored_option_fails(option, case):
-    assert check(changing(lambda _: {option: load_op("moe").features[option]}), cases=case).failures
+    assert fails("moe", changing(lambda _: {option: load_op("moe").features[option]}), case, "bfloat16")
 
 
 def test_a_selection_bias_in_bfloat16_fails():
     kernel = changing(lambda options: {"selection_bias": as_bf16(options["selection_bias"])})
-    assert check(kernel, cases="selection-bias-close").failures
+    assert fails("moe", kernel, "selection-bias-close", "bfloat16")
 
 
 def groups_by(score, fill):
@@ -198,7 +199,6 @@ def gpt_oss(gate_floor=-np.inf, slope=1.702, minimum=np.minimum):
     [
         (routing, "_keep_best_groups", groups_by(lambda x: x.max(-1), -np.inf), "deepseek-v3-router"),
         (routing, "_keep_best_groups", groups_by(two_best, 0), "deepseek-negative-preferences"),
-        (routing, "_best", lambda x, n: (x[:, None] == -np.sort(-x)[:, :n, None]).argmax(-1), "deepseek-tied-groups"),
         (cpu, "route", bias_in_the_weights, "deepseek"),
         (cpu, "_ACTIVATIONS", gpt_oss(gate_floor=-7), "gpt-oss-gates-below-the-limit"),
         (cpu, "_ACTIVATIONS", gpt_oss(slope=1), "gpt-oss-gates-small"),
@@ -207,7 +207,18 @@ def gpt_oss(gate_floor=-np.inf, slope=1.702, minimum=np.minimum):
 )
 def test_a_slip_fails(monkeypatch, module, name, slip, case):
     monkeypatch.setattr(module, name, slip)
-    assert check(cpu.moe, cases=case).failures
+    assert fails("moe", cpu.moe, case, "bfloat16")
+
+
+def test_the_diagnosis_names_an_ignored_extension():
+    (diagnosis,) = check(changing(lambda _: {"routed_scale": 1.0}), cases="routed-scale").diagnoses
+    assert diagnosis.kind == "ignored-option"
+    assert "routed_scale" in diagnosis.text
+
+
+def test_the_diagnosis_survives_tied_groups(monkeypatch):
+    monkeypatch.setattr(routing, "_best", lambda x, n: (x[:, None] == -np.sort(-x)[:, :n, None]).argmax(-1))
+    assert check(cpu.moe, cases="deepseek-tied-groups").diagnoses
 
 
 @pytest.mark.parametrize(

@@ -13,6 +13,7 @@ from goldref.kernels.cpu.matmul import matmul
 from goldref.kernels.cpu.moe import moe
 from goldref.reference.quantised import dequantise
 
+from .one_case import fails
 from .subjects.formats import rounded
 from .subjects.plain.moe import Experts
 
@@ -182,20 +183,18 @@ def slipping(edit):
 
 @pytest.mark.parametrize(("edit", "kind"), [*SLIPS, (first_blocks_scale, "Q8_0")])
 def test_matmul_slips_fail_under_the_widest_budget(edit, kind):
-    cases = f"{kind.lower()}-each-weight"
-    report = goldref.check(
-        "matmul", matmul_by(slipping(edit)), dtype="bfloat16", precision="q8-activations", cases=cases
-    )
-    assert report.failures
+    kernel, case = matmul_by(slipping(edit)), f"{kind.lower()}-each-weight"
+    assert fails("matmul", kernel, case, "bfloat16", precision="q8-activations")
 
 
 @pytest.mark.parametrize(("edit", "kind"), SLIPS)
 def test_moe_slips_fail(edit, kind):
-    assert goldref.check("moe", moe_by(slipping(edit)), dtype="bfloat16", cases=f"{kind.lower()}-normal").failures
+    assert fails("moe", moe_by(slipping(edit)), f"{kind.lower()}-normal", "float16")
 
 
 def test_undeclared_q8_activations_fail():
-    assert goldref.check("matmul", matmul_by(q8_activations), dtype="float16", cases="q4_k-normal").failures
+    report = goldref.check("matmul", matmul_by(q8_activations), dtype="float16", cases="q4_k-normal")
+    assert report.failures
 
 
 @pytest.mark.parametrize(

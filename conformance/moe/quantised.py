@@ -38,7 +38,7 @@ def with_blocks(types: Types, family: Family = f.normal, x_size: float = 1.0, w_
 def _case(kind: str, name: str, types: Types, family: Family | None = None, /, **keywords: Any) -> Case:
     """At the smallest sizes that are whole blocks."""
     gate, up, down = (BLOCK_SIZES[quantization].weights for quantization in types)
-    maker = CaseMaker("moe", with_blocks(types), f.Sizes(T=5, E=3, H=max(gate, up), I=down), kind)
+    maker = CaseMaker("moe", with_blocks(types), f.Sizes(T=5, E=2, H=max(gate, up), I=down), kind)
     return maker(name, family, quantization=types, **keywords)
 
 
@@ -46,16 +46,16 @@ def quantised() -> Iterator[Case]:
     for quantization in BLOCK_SIZES:
         yield _case("ordinary", f"{quantization.lower()}-normal", (quantization, quantization, quantization))
     mixed = ("Q8_0", "MXFP4", "Q4_0")
-    yield _case("ordinary", "mixed-types-golden", mixed, golden=True, T=3, E=2)
-    yield _case("tail", "mixed-types-odd-blocks", mixed, T=19, H=96, I=160)
+    yield _case("ordinary", "mixed-types-golden", mixed, golden=True, T=3)
+    yield _case("tail", "mixed-types-odd-blocks", mixed, T=19, E=5, H=96, I=160)
     yield _case("strides", "mixed-types-views", mixed, procedure=viewed("padded"))
-    yield _case("mapping", "mixed-k-types", ("Q6_K", "Q4_K", "Q4_K"), E=2, top_k=1)
-    yield _case("ordinary", "q4_k_m-decode", Q4_K_M, T=1, H=512)
+    yield _case("mapping", "mixed-k-types", ("Q6_K", "Q4_K", "Q4_K"), top_k=1)
+    yield _case("ordinary", "q4_k_m-decode", Q4_K_M, T=1, E=3, H=512, top_k=1)
     yield _case("routing", "q4_k_m-ties", Q4_K_M, with_blocks(Q4_K_M, f.tied(1)), T=2, top_k=1)
     yield _case("option", "q4_k_m-unnormalised", Q4_K_M, T=2, top_k=1, renormalize=False)
     for scale in (100, 1000):
         family = with_blocks(Q4_K_M, x_size=scale)
-        yield _case("range", f"q4_k_m-scale-{scale}", Q4_K_M, family, E=2, top_k=1, dtypes=WIDE)
+        yield _case("range", f"q4_k_m-scale-{scale}", Q4_K_M, family, top_k=1, dtypes=WIDE)
 
     eight, four = ("Q8_0", "Q8_0", "Q8_0"), ("MXFP4", "MXFP4", "MXFP4")
     yield _case("option", "q8_0-with-shared-gated", eight, **v.GATED_SHARED)

@@ -10,6 +10,7 @@ from goldref.reference.formats import FORMATS
 from goldref.reference.moe import top_experts
 
 _WEIGHTS = ("w_gate", "w_up", "w_down")
+_BY_EXPERT = {"selection_bias", "groups", "b_gate", "b_up", "b_down"}
 _QUICK_GELU = 1.702
 
 
@@ -17,8 +18,9 @@ def misreadings(call: Call, outputs: Outputs, run: Run) -> Iterator[Experiment]:
     logits = call.wide("router_logits")
     sigmoid = call.unrounded(router_logits=-np.logaddexp(0, -logits))
     yield Experiment("convention", "it scores experts by a sigmoid, not a softmax", sigmoid, outputs)
-    gelu = call.unrounded(w_gate=call.wide("w_gate") * _QUICK_GELU, w_down=call.wide("w_down") / _QUICK_GELU)
-    yield Experiment("convention", f"its activation is x sigmoid({_QUICK_GELU} x), not SiLU", gelu, outputs)
+    if "quantization" not in call.options:
+        gelu = call.unrounded(w_gate=call.wide("w_gate") * _QUICK_GELU, w_down=call.wide("w_down") / _QUICK_GELU)
+        yield Experiment("convention", f"its activation is x sigmoid({_QUICK_GELU} x), not SiLU", gelu, outputs)
     for name in ("bfloat16", "float16"):
         rounded = call.with_(router_logits=FORMATS[name].round(logits))
         yield Experiment("precision", f"the router's logits are held in {name}", rounded, outputs)
@@ -36,6 +38,6 @@ def remedies(call: Call, outputs: Outputs, run: Run) -> Iterator[Experiment]:
     raised = call.with_(router_logits=logits - ordered[:, :1] + 1)
     yield rerun("range", "it depends on a common shift of the logits: it is right when they start at 1", raised)
     used = np.unique(top_experts(logits, top_k))
-    if len(used) < logits.shape[-1]:
+    if len(used) < logits.shape[-1] and not call.options.keys() & _BY_EXPERT:
         busy = call.with_(router_logits=logits[:, used], **{name: call[name][used] for name in _WEIGHTS})
         yield rerun("routing", "it is wrong when an expert gets no token, and right without the idle experts", busy)

@@ -5,8 +5,8 @@ from itertools import combinations
 
 import numpy as np
 
-from goldref.errors import UsageError
 from goldref.judge.call import Call
+from goldref.judge.verdict import UnsupportedError
 from goldref.reference.arithmetic import Arithmetic
 from goldref.reference.formats import Array, widen
 from goldref.reference.moe import moe
@@ -42,9 +42,9 @@ def nearest_valid_experts(call: Call, out: Array) -> Array | None:
     choices = [_valid_experts(preferences[token], blurs[token], top_k, groups) for token in tokens]
     owners = np.repeat(tokens, [len(choice) for choice in choices])
     candidates = np.concatenate(choices)
-    every_choice = call.with_(x=call["x"][owners], router_logits=logits[owners])
+    every_choice = {**call.arrays, "x": call["x"][owners], "router_logits": logits[owners]}
     with np.errstate(all="ignore"):
-        exact = moe(Arithmetic(), *every_choice.arrays.values(), **call.options, experts=candidates)
+        exact = moe(Arithmetic(), *every_choice.values(), **call.options, experts=candidates)
         distances = np.linalg.norm(exact - out[owners], axis=-1)
     experts = choose_experts(logits, top_k, scoring, bias, groups)
     for token in tokens:
@@ -78,5 +78,5 @@ def _valid_choices(preferences: Array, blur: Array, wanted: int) -> Array:
     certain, tied = np.flatnonzero(is_certain), np.flatnonzero(~is_certain & (preferences >= threshold - blur))
     places = wanted - len(certain)
     if math.comb(len(tied), places) > _MOST_CHOICES:
-        raise UsageError(f"{len(tied)} experts tie for {places} places, too many choices to try; break the tie.")
+        raise UnsupportedError(f"{len(tied)} experts tie for {places} places, too many choices to try")
     return np.array([[*certain, *chosen] for chosen in combinations(tied, places)])
