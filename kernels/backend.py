@@ -57,6 +57,7 @@ class Device:
         libraries: Versions, by distribution name.
         settings: Flags and environment variables that change numerics.
         max_work: For an emulator, the multiply-adds of the largest case that it can afford, by op.
+        rotated: For an emulator, the ops whose quick tier it can afford only with each case in one dtype.
     """
 
     name: str
@@ -65,6 +66,7 @@ class Device:
     libraries: Mapping[str, str] = field(default_factory=dict)
     settings: Mapping[str, str] = field(default_factory=dict)
     max_work: Mapping[str, float] = field(default_factory=dict)
+    rotated: Sequence[str] = ()
 
 
 class Backend(ABC):

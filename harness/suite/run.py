@@ -23,7 +23,7 @@ from goldref.reference.formats import DTYPES
 from goldref.registry import load_backend, load_op
 from goldref.suite.device import open_device, probe_device
 from goldref.suite.known_failures import SHIPPED, KnownFailure, read_known_failures
-from goldref.suite.selection import affordable
+from goldref.suite.selection import affordable, rotate
 
 #: The user property that carries a test's result from its worker to the summary.
 RESULT_PROPERTY = "goldref"
@@ -77,9 +77,11 @@ class SuiteRun:
         if "kernel_case" in metafunc.fixturenames:
             subjects = [subject for subject in self._subjects if subject.op is op]
             tests: list[KernelCase] = []
+            rotates = self._options.tier == "quick" and op.name in self.device.rotated
+            turns = rotate(cases, [d for d in DTYPES if any(d in x.dtypes for x in subjects)]) if rotates else {}
             for dtype in DTYPES:
                 wanted = [case for case in cases if dtype in case.dtypes]
-                kept = affordable(wanted, self.device.max_work.get(op.name, math.inf))
+                kept = affordable(turns.get(dtype, wanted), self.device.max_work.get(op.name, math.inf))
                 self.left_out[op.name] += (len(wanted) - len(kept)) * sum(dtype in x.dtypes for x in subjects)
                 # Kernels vary fastest, so that those which share a case share its reference and budget too.
                 tests += [KernelCase(subject, dtype, case) for case in kept for subject in subjects]

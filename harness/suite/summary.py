@@ -78,7 +78,7 @@ class Summary:
         lines += [f"note: {kernel} {op}: {note}" for kernel, op, note in sorted(notes)]
         if left_out := +self._run.left_out:
             by_op = ", ".join(f"{count} of {op}" for op, count in left_out.items())
-            lines.append(f"emulation left out {left_out.total()} tests as too large: {by_op}")
+            lines.append(f"emulation left out {left_out.total()} tests to save time: {by_op}")
         return lines
 
     def _known_failures(self) -> list[str]:
