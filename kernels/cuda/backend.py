@@ -4,14 +4,19 @@ import ctypes
 import os
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
-from importlib.util import find_spec
 from typing import Any
 
 from goldref.kernels.backend import Backend, BackendUnavailableError, Device, Kernel
 
 EMULATE_HINT = "or pass --emulate to run the same kernels through Triton's interpreter"
-#: Each is about a second of interpreting.
+#: Multiply-adds of the largest case to interpret.
 MAX_EMULATED_WORK = {"matmul": 1e8, "sdpa": 3e7, "delta_rule": 1e7, "moe": 3e7, "polar_express": 1e8}
+#: The interpreter's cost is per operation on a tile, so even small cases add up to more than a CI run can spare.
+ROTATED = ("matmul", "delta_rule", "moe", "polar_express")
+#: Each worker's CUDA context takes about half a GiB, and `-n auto` on a large host would fill the card with them.
+WORKERS_PER_GPU = 16
+#: Switches of `torch.backends.cuda.matmul`. They change the baselines, and never the Triton kernels.
+MATMUL_FLAGS = ("fp32_precision", "allow_fp16_reduced_precision_reduction", "allow_bf16_reduced_precision_reduction")
 #: Variables that change what Triton compiles, or what cuBLAS does in the baselines.
 ENVIRONMENT = ("TRITON_PTXAS_PATH", "NVIDIA_TF32_OVERRIDE")
 
@@ -54,11 +59,15 @@ class CudaBackend(Backend):
     def __init__(self) -> None:
         self._device: str | None = None
 
+    def max_workers(self, *, emulate: bool) -> int | None:
+        if emulate:
+            return None
+        import torch
+
+        # Counting starts no context. With no GPU, `open` is the one to say so.
+        return WORKERS_PER_GPU * torch.cuda.device_count() or None
+
     def open(self, *, emulate: bool, worker: int = 0) -> Device:
-        if missing := [module for module in self.requires if find_spec(module) is None]:
-            raise BackendUnavailableError(
-                f"the cuda backend needs {' and '.join(missing)}: pip install 'goldref[cuda]'"
-            )
         import torch
         import triton
 
@@ -70,12 +79,13 @@ class CudaBackend(Backend):
         libraries = {"torch": str(torch.__version__), "triton": triton.__version__}
         if emulate:
             self._device = "cpu"
-            return Device("CPU, with sm_90's tiles", "Triton's interpreter", True, libraries, {}, MAX_EMULATED_WORK)
+            limits: dict[str, Any] = {"max_work": MAX_EMULATED_WORK, "rotated": ROTATED}
+            return Device("CPU, with sm_90's tiles", "Triton's interpreter", True, libraries, **limits)
 
         index = _claim_gpu(worker)
         self._device = f"cuda:{index}"
         gpu = torch.cuda.get_device_properties(index)
-        settings = {"torch.backends.cuda.matmul.fp32_precision": torch.backends.cuda.matmul.fp32_precision}
+        settings = {f"torch.{flag}": str(getattr(torch.backends.cuda.matmul, flag)) for flag in MATMUL_FLAGS}
         settings |= {name: os.environ[name] for name in ENVIRONMENT if name in os.environ}
         return Device(f"{gpu.name} (sm_{gpu.major}{gpu.minor})", _driver_version(), False, libraries, settings)
 

@@ -1,4 +1,4 @@
-"""Runs or compiles Triton kernels with no GPU. Every use of Triton's private API is in this file.
+"""Runs or compiles Triton kernels with no GPU. Only this file and `shortcuts.py` use Triton's private API.
 
 Triton's interpreter is switched on for one call at a time rather than by TRITON_INTERPRET, so the same process can
 still compile. It is repaired where it differs from a GPU: it treats bfloat16 as integers, truncates casts to it,
@@ -10,7 +10,6 @@ import itertools
 import warnings
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager
-from dataclasses import replace
 from types import SimpleNamespace
 from typing import Any
 from unittest.mock import patch
@@ -24,17 +23,14 @@ from triton.backends.compiler import GPUTarget
 from triton.runtime import interpreter
 from triton.runtime.interpreter import InterpreterBuilder, TensorHandle
 
+from goldref.kernels.cuda.shortcuts import SHORTCUTS, numpy_dtype
+
 #: The emulator takes the tiles of this compute capability.
 EMULATED_ARCH = 90
 MAX_GRID = (2**31 - 1, 65535, 65535)
 
-_scalar_dtype = functools.cache(interpreter._get_np_dtype)
 #: The address range of each tensor that the running kernel was given.
 _buffers: list[range] = []
-
-
-def _numpy_dtype(dtype: tl.dtype) -> np.dtype:
-    return np.dtype(np.uint64) if dtype.scalar.is_ptr() else _scalar_dtype(dtype.scalar)
 
 
 def _numbers(handle: TensorHandle) -> np.ndarray:
@@ -45,7 +41,7 @@ def _numbers(handle: TensorHandle) -> np.ndarray:
 def _handle(numbers: np.ndarray, dtype: tl.dtype) -> TensorHandle:
     if dtype.is_bf16():
         return TensorHandle(numbers.astype(ml_dtypes.bfloat16).view(np.uint16), dtype)
-    return TensorHandle(numbers.astype(_numpy_dtype(dtype), copy=False), dtype)
+    return TensorHandle(numbers.astype(numpy_dtype(dtype), copy=False), dtype)
 
 
 def _cast(builder: InterpreterBuilder, source: TensorHandle, dtype: tl.dtype) -> TensorHandle:
@@ -152,7 +148,6 @@ def _stand_in_gpu(arch: int, launch: Callable[..., None]) -> Iterator[None]:
 
 @contextmanager
 def _interpreting() -> Iterator[None]:
-    builder = interpreter.interpreter_builder
     with ExitStack() as stack:
         stack.enter_context(_stand_in_gpu(EMULATED_ARCH, _interpret))
         for method, repair in REPAIRS.items():
@@ -160,11 +155,10 @@ def _interpreting() -> Iterator[None]:
         # A GPU is silent about overflow and NaN, in masked lanes above all.
         stack.enter_context(warnings.catch_warnings(action="ignore"))
         stack.enter_context(np.errstate(all="ignore"))
-        # For speed: the stock interpreter patches the language again at every call of a device function, rebuilds
-        # its table of types at every operation, and computes overflow checks that it then discards.
+        # The stock interpreter would patch the language again at every call of a device function.
         stack.enter_context(patch.object(triton.JITFunction, "__call__", _call_device_function))
-        stack.enter_context(patch.object(interpreter, "_get_np_dtype", _numpy_dtype))
-        stack.enter_context(patch.object(builder, "options", replace(builder.options, sanitize_overflow=False)))
+        for owner, name, shortcut in SHORTCUTS:
+            stack.enter_context(patch.object(owner, name, shortcut))
         stack.callback(interpreter._patch_lang(SimpleNamespace(__globals__={"tl": tl, "core": tl.core})).restore)
         # Triton 3.6 reads loop bounds in a way that NumPy 2.4 refuses.
         stack.enter_context(patch.object(tl.tensor, "__index__", lambda scalar: scalar.handle.data.item()))

@@ -50,6 +50,13 @@ def test_workers_spread_over_the_gpus(gpus, worker, index):
     assert sdpa in [kernel.function for kernel in cuda.kernels()]  # Not wrapped in the emulator.
 
 
+def test_workers_are_limited_by_the_number_of_gpus(gpus, monkeypatch):
+    cuda = backend.CudaBackend()
+    assert (cuda.max_workers(emulate=False), cuda.max_workers(emulate=True), gpus.current) == (48, None, None)
+    monkeypatch.setattr(torch.cuda, "device_count", lambda: 0)
+    assert cuda.max_workers(emulate=False) is None
+
+
 @pytest.mark.parametrize(("fault", "value", "cause"), [("available", False, "no NVIDIA GPU"), ("major", 7, "sm_80")])
 def test_an_unusable_gpu_is_explained(gpus, fault, value, cause):
     setattr(gpus, fault, value)
@@ -71,7 +78,7 @@ def test_the_stock_interpreter_is_not_mistaken_for_hardware(gpus, monkeypatch):
 
 def test_the_emulator_passes_its_self_test_and_leaves_triton_as_it_was(emulated_backend):
     def patched():
-        return triton.JITFunction.run, tl.load, tl.tensor.__add__, tl.core.reduce
+        return triton.JITFunction.run, tl.tensor.__init__, tl.load, tl.tensor.__add__, tl.core.reduce
 
     before = patched()
     emulated_backend.self_test()
@@ -153,3 +160,11 @@ def test_a_baseline_computes_what_the_kernel_does(emulated_backend, op, arrays, 
     assert options.keys() <= inspect.signature(kernel.function).parameters.keys()
     expected = kernel.function(*arrays, **options)
     torch.testing.assert_close(emulated_backend.baselines()[op](*arrays, **options), expected, rtol=1e-4, atol=1e-5)
+
+
+@pytest.mark.parametrize(("op", "arrays", "options"), list(calls()))
+def test_the_shortcuts_change_no_bit(emulated_backend, monkeypatch, op, arrays, options):
+    kernel = next(kernel for kernel in emulated_backend.kernels() if kernel.op == op)
+    fast = kernel.function(*arrays, **options)
+    monkeypatch.setattr(emulator, "SHORTCUTS", ())
+    torch.testing.assert_close(kernel.function(*arrays, **options), fast, rtol=0, atol=0)

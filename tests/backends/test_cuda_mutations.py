@@ -1,0 +1,86 @@
+"""The suite fails broken Triton kernels, and passes the shipped ones on the same cases.
+
+Triton places its own barriers. The nearest thing to dropping one is to use a value from before the update that it
+had to wait for.
+"""
+
+import pytest
+
+from tests.backends.edited_packages import assert_is_caught
+from tests.backends.edited_shaders import Mutation
+
+pytest.importorskip("torch")
+pytest.importorskip("triton")
+
+MUTATIONS = {
+    "no tail mask on the keys": (
+        "triton",
+        Mutation("attention.py", "live_keys[None, :] & (distance", "(distance", "sdpa/normal"),
+    ),
+    "a tail mask one short": (
+        "triton-half",
+        Mutation("matmul.py", "terms < k - start", "terms < k - start - 1", "matmul/edge-K257-integers", "float16"),
+    ),
+    "an accumulator in the input dtype": (
+        "triton-half",
+        Mutation(
+            "matmul.py",
+            "dot(left, right, total, TF32)",
+            "dot(left, right, total, TF32).to(left.dtype).to(tl.float32)",
+            "matmul/integers-long-signed",
+            "bfloat16",
+        ),
+    ),
+    "a state in the input dtype": (
+        "triton-recurrent",
+        Mutation(
+            "delta_recurrent.py",
+            "tl.fma(key, update, state)",
+            "tl.fma(key, update, state).to(v.dtype.element_ty).to(tl.float32)",
+            "delta_rule/idle-state-T1",
+            "bfloat16",
+        ),
+    ),
+    "a dot at the default precision": (
+        "triton",
+        Mutation("primitives.py", ', input_precision="ieee"', "", "sdpa/one-key-D64-batch2"),
+    ),
+    "a peak from before its update": (
+        "triton-half",
+        Mutation("attention.py", "_origin(new_peak)", "_origin(peak)", "sdpa/rising-scores", "bfloat16"),
+    ),
+    "a state from before the last chunk": (
+        "triton-chunked",
+        Mutation(
+            "delta_chunked.py",
+            "dot(key, state, None, TF32)",
+            "dot(key, tl.load(initial + state_at, live_state, other=0.0), None, TF32)",
+            "delta_rule/state-across-chunks",
+        ),
+    ),
+    "activations in float16": (
+        "triton-half",
+        Mutation(
+            "moe.py",
+            "1 + tl.exp(-gate))",
+            "1 + tl.exp(-gate))\n        total = total.to(tl.float16).to(tl.float32)",
+            "moe/scale-1000",
+            "bfloat16",
+        ),
+    ),
+    "squares in the input dtype": (
+        "triton-half",
+        Mutation(
+            "polar_express.py",
+            "total += values * values",
+            "total += (values * values).to(tl.float32).to(x.dtype.element_ty).to(tl.float32)",
+            "polar_express/scale-300",
+            "float16",
+        ),
+    ),
+}
+
+
+@pytest.mark.parametrize(("kernel", "mutation"), MUTATIONS.values(), ids=MUTATIONS)
+def test_the_suite_fails_a_broken_kernel(tmp_path, kernel, mutation):
+    assert_is_caught("cuda", kernel, mutation, tmp_path)
