@@ -116,3 +116,8 @@ def _metal_kernel(shader: Shader) -> Any:
 def blocks(size: int, block: int) -> int:
     """How many blocks cover `size`."""
     return (size + block - 1) // block
+
+
+def unread(dtype: mx.Dtype) -> mx.array:
+    """Fills the place of an optional input, so that one build serves calls with and without it."""
+    return mx.zeros(1, dtype)
