@@ -31,7 +31,7 @@ class Parts(NamedTuple):
     conv: Callable[[Array, Array, Array], Array]
     gates: Callable[[Array, Array, Array, Array], tuple[Array, Array]]
     gated_norm: Callable[[Array, Array, Array, float], Array]
-    concatenate: Callable[[Sequence[Array], int], Array] = np.concatenate
+    concatenate: Callable[[list[Array], int], Array] = np.concatenate
     upload: Callable[[Array], Array] = np.asarray
     cast: Callable[[Array, Array], Array] = lambda x, like: x.astype(like.dtype)
 

@@ -68,7 +68,7 @@ class MetalBackend(Backend):
     def kernels(self) -> Sequence[Kernel]:
         from goldref.kernels.metal import gdn_layer, ops
 
-        functions = {op: partial(getattr(ops, op), self._launch) for op in _OPS}
+        functions: dict[str, Callable[..., Any]] = {op: partial(getattr(ops, op), self._launch) for op in _OPS}
         functions["gdn_layer"] = gdn_layer.layer_for(self._launch)
         return [
             Kernel(
