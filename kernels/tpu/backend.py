@@ -15,7 +15,10 @@ PCI_DEVICES = Path("/sys/bus/pci/devices")
 GOOGLE = "0x1ae0"
 #: v5p, v5e, v6e and 7x. Google's disks and network cards share the vendor id; earlier chips have too little VMEM.
 TPU_CHIPS = {"0x0062", "0x0063", "0x006f", "0x0076"}
+INSTALL = 'install the runtime with `pip install ".[libtpu]"` in a clone of goldref'
 MAX_WORK = {"matmul": 3e8, "sdpa": 3e8, "delta_rule": 1e8, "moe": 3e8, "polar_express": 5e8}
+#: These compile the most programs, and every worker compiles its own.
+ROTATED = ("delta_rule", "moe")
 
 
 def has_tpu() -> bool:
@@ -37,7 +40,7 @@ class TpuBackend(Backend):
     def open(self, *, emulate: bool, worker: int = 0) -> Device:
         if not emulate and not has_tpu():
             raise BackendUnavailableError(
-                "No TPU (v5 or later) is attached to this machine. On a TPU VM, install goldref[libtpu]; "
+                f"No TPU (v5 or later) is attached to this machine. On a TPU VM, {INSTALL}; "
                 "anywhere else, pass --emulate to run the same kernels in Pallas's interpreter."
             )
         os.environ["XLA_PYTHON_CLIENT_PREALLOCATE"] = "false"
@@ -51,13 +54,13 @@ class TpuBackend(Backend):
         libraries = {name: version(name) for name in ("jax", "jaxlib")}
         settings = {name: os.environ[name] for name in ("XLA_FLAGS", "LIBTPU_INIT_ARGS") if name in os.environ}
         if emulate:
-            return Device("Pallas interpreter", "XLA on the CPU", True, libraries, settings, MAX_WORK)
+            return Device("Pallas interpreter", "XLA on the CPU", True, libraries, settings, MAX_WORK, ROTATED)
         try:
             chip = jax.devices("tpu")[0]
         except RuntimeError as error:
             raise BackendUnavailableError(
                 f"JAX cannot start the TPU: {error}\n"
-                "Install goldref[libtpu] and stop any process that holds the chip, or pass --emulate."
+                f"Stop any process that holds the chip and {INSTALL}, or pass --emulate."
             ) from error
         return Device(chip.device_kind, " ".join(chip.client.platform_version.split()), False, libraries, settings)
 

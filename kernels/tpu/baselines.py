@@ -17,7 +17,9 @@ matmul = jax.jit(partial(jnp.matmul, precision=lax.Precision.HIGHEST))
 def sdpa(q: Array, k: Array, v: Array, *, scale: float, causal: bool = False) -> Array:
     queries, keys = q.shape[2], k.shape[2]
     mask = jnp.tri(queries, keys, keys - queries, dtype=bool) if causal else None
-    return jax.nn.dot_product_attention(*(x.swapaxes(1, 2) for x in (q, k, v)), scale=scale, mask=mask).swapaxes(1, 2)
+    with jax.default_matmul_precision("highest"):  # Or float32 would get one bfloat16 pass, against the kernel's six.
+        out = jax.nn.dot_product_attention(*(x.swapaxes(1, 2) for x in (q, k, v)), scale=scale, mask=mask)
+    return out.swapaxes(1, 2)
 
 
 @partial(jax.jit, static_argnames="l2norm")

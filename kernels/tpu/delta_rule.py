@@ -32,7 +32,7 @@ class Packing(NamedTuple):
 
 
 def _pack(offsets: tuple[int, ...]) -> Packing:
-    """An empty sequence gets one empty chunk, which carries its state through. Empty slots name the token past the end."""
+    """An empty sequence gets one empty chunk, to carry its state through. Empty slots name the token past the end."""
     sizes = np.diff(offsets)
     chunks = np.maximum(1, -(-sizes // CHUNK))
     sequences = np.repeat(np.arange(len(sizes)), chunks)

@@ -2,14 +2,16 @@
 
 from collections.abc import Callable
 from typing import Any
+from unittest.mock import patch
 
 import jax
 import jax.numpy as jnp
 from jax import lax
 
 COMPILER_OPTIONS = {
-    # Otherwise XLA drops a rounding to bfloat16 that is followed by a widening.
+    # Otherwise XLA drops roundings to bfloat16: of arithmetic that is then widened, and of the terms of a large sum.
     "xla_allow_excess_precision": False,
+    "xla_cpu_experimental_ynn_fusion_type": "",
     # Otherwise it copies every input whole at every step of the grid.
     "xla_cpu_copy_insertion_use_region_analysis": True,
     # The programs are small, so splitting their code generation only adds to it.
@@ -37,6 +39,13 @@ def _retype(tree: Any, old: Any, new: Any, cast: Callable[[Any, Any], Any] = lax
     return jax.tree.map(lambda x: cast(x, new) if x.dtype == old else x, tree)
 
 
+def _mxu_dot(a: Any, b: Any, *axes: Any, precision: Any = None, exact: Any = lax.dot_general, **options: Any) -> Any:
+    """Unless asked for more, a TPU rounds float32 operands to bfloat16. XLA on a CPU ignores `precision`."""
+    if precision in (None, lax.Precision.DEFAULT):
+        a, b = (x.astype(jnp.bfloat16).astype(x.dtype) for x in (a, b))
+    return exact(a, b, *axes, precision=precision, **options)
+
+
 def call_on_bits(call: Callable[..., Any], body: Callable[..., None], out_shape: Any, *arrays: Any) -> Any:
     """`call(body, out_shape)(*arrays)`, with bfloat16 kept as uint16 everywhere but inside the body.
 
@@ -44,7 +53,8 @@ def call_on_bits(call: Callable[..., Any], body: Callable[..., None], out_shape:
     """
 
     def body_on_bits(*refs: Any) -> None:
-        body(*_retype(refs, jnp.uint16, jnp.bfloat16, _Reinterpreted))
+        with patch.object(lax, "dot_general", _mxu_dot):
+            body(*_retype(refs, jnp.uint16, jnp.bfloat16, _Reinterpreted))
 
     out_bits = _retype(out_shape, jnp.bfloat16, jnp.uint16, lambda out, dtype: out.update(dtype=dtype))
     bits = call(body_on_bits, out_bits)(*_retype(arrays, jnp.bfloat16, jnp.uint16))

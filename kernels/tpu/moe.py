@@ -162,8 +162,7 @@ def moe(
     chosen, weights = _route(target, (token_tiles,), xp.array([experts, top_k, renormalize], jnp.int32), logits)
     groups = _group(xp, target.unstack(chosen, ROWS, (tokens, top_k)).ravel(), experts)
 
-    longest = max(len(groups.choices), experts * max(steps_h * tile_h, steps_i * tile_i))
-    stack = partial(target.stack, shared_rows=longest)
+    stack = partial(target.stack, shared_rows=max(len(groups.choices), experts * steps_i * tile_i))
     activations = _project(
         target,
         (steps_i, groups.tiles, steps_h),
@@ -179,12 +178,12 @@ def moe(
         (steps_h, groups.tiles, steps_i),
         target.table(groups.experts * steps_h),
         activations,
-        [stack(w_down, tile_h, width_i)],
+        [target.stack(w_down, tile_h, width_i, len(activations))],
         tiles=(tile_h, tile_i),
         width=width_h,
         dtype=jnp.float32,
     )
-    by_rank = stack(xp.asarray(results)[groups.slots.reshape(tokens, top_k).T], ROWS, width_h)
+    by_rank = target.stack(xp.asarray(results)[groups.slots.reshape(tokens, top_k).T], ROWS, width_h, top_k * tokens)
     strides = xp.array([token_tiles], jnp.int32)
     out = _combine(target, (token_tiles, steps_h, top_k), strides, weights, by_rank, tile=tile_h, dtype=x.dtype)
     return target.unstack(out, ROWS, (tokens, hidden))

@@ -1,4 +1,4 @@
-"""Flash attention. The grid is (B, Hkv, heads per group, query tiles, key tiles), with an online softmax over the last."""
+"""Flash attention. The grid is (B, Hkv, heads per group, query tiles, key tiles); the softmax runs along the last."""
 
 from functools import partial
 from typing import Any, NamedTuple

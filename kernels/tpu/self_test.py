@@ -18,6 +18,7 @@ STEPS = 3
 TIE = 1 + 3 * 2.0**-8
 EXPECTED = {
     "rounding to bfloat16": 1 + 2.0**-6,
+    "a sum of rounded terms": LANES * (1 + 2.0**-6) ** 2,
     "a bfloat16 product with float32 sums": LANES * (1 + 2.0**-7) ** 2,
     "a float32 product": TIE + 2.0**-23,
     "a long loop": ITERATIONS,
@@ -30,6 +31,7 @@ def _probe_tile(iterations: Ref, ties: Ref, halves: Ref, out: Ref, visits: Ref) 
     first_row = lax.broadcasted_iota(jnp.int32, ties.shape, 0) == 0
     results = [
         ties[...].astype(jnp.bfloat16).astype(jnp.float32),
+        jnp.sum(jnp.square((-ties[...]).astype(jnp.bfloat16).astype(jnp.float32)), axis=0, keepdims=True),
         dot(halves[...], halves[...]),
         dot(ties[...] + 2.0**-23, jnp.where(first_row, 1.0, 0.0)),
         lax.fori_loop(0, iterations[0], lambda _, count: count + 1, jnp.zeros((1, LANES), jnp.float32)),

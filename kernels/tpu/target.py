@@ -1,13 +1,13 @@
 """Where a kernel runs, and how its arrays are laid out for it.
 
-Every kernel sees 2-D arrays made of whole tiles. Batches and heads are stacked along the rows, and the true sizes arrive
-as scalars, so a compiled program depends on its buffers' shapes and on nothing else. Each op has two layers:
+Every kernel sees 2-D arrays made of whole tiles. Batches and heads are stacked along the rows, and the true sizes
+arrive as scalars, so a compiled program depends on its buffers' shapes and on nothing else. Each op has two layers:
 
 - a `@staged` function pads, sorts and crops, written against `target.xp`;
 - a `@program` function launches one Pallas kernel over a grid.
 
-A TPU compiles both layers together, once per shape. An emulator would spend nearly all its time on that, so it stages in
-NumPy, rounds buffers up to a few bucket sizes, and compiles each program once per bucket with the grid as an argument.
+A TPU compiles both layers together, once per shape. An emulator would spend nearly all its time on that, so it stages
+in NumPy, rounds buffers up to a few bucket sizes, and compiles each program once a bucket with the grid as an argument.
 """
 
 import inspect

@@ -1,7 +1,7 @@
 """Compile every Pallas kernel with the real TPU compiler, for v5e and v6e. Run it as `tox -e tpu-compile`.
 
-No TPU is needed, but libtpu is, and libtpu calls a cloud metadata server as it starts. So this script runs only in an empty
-network namespace, with the settings that tell libtpu not to ask, and imports JAX only once it has checked both.
+No TPU is needed, but libtpu is, and libtpu calls a cloud metadata server as it starts. So this script runs only in an
+empty network namespace, with the settings that tell libtpu not to ask, and imports JAX only once it has checked both.
 """
 
 import os

@@ -85,8 +85,14 @@ def name(launch):
     return "-".join(map(str, (launch[0].__name__, *launch[1:])))
 
 
+def marks(launch):
+    """The model-sized float32 launches reach every kernel. The rest vary its dtype, options and tiles."""
+    function, dtype, *sizes = launch
+    return () if dtype == "float32" and (function, *sizes) in MODEL_SIZED else pytest.mark.nightly
+
+
 @pytest.mark.parametrize("arch", SHARED_MEMORY)
-@pytest.mark.parametrize("launch", LAUNCHES, ids=name)
+@pytest.mark.parametrize("launch", [pytest.param(x, id=name(x), marks=marks(x)) for x in LAUNCHES])
 def test_compiles_to_a_cubin_that_fits_and_keeps_its_precision(arch, launch):
     kernels = compiled(arch, *launch)
     assert kernels
@@ -127,6 +133,7 @@ def test_hopper_gets_wgmma_fed_by_asynchronous_copies(launch):
     assert "cp.async.cg" in kernel.asm["ptx"]
 
 
+@pytest.mark.nightly
 def test_sizes_of_one_compile():
     """Triton turns an integer argument of 1 into a constant, which has none of a tensor's methods."""
     with compiling(90) as kernels:

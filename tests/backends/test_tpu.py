@@ -56,7 +56,7 @@ backend.BACKEND.open(emulate=False)
 """
     run = subprocess.run([sys.executable, "-c", script], capture_output=True, text=True, cwd=tmp_path, check=False)
     error = run.stderr.splitlines()[-1]
-    assert all(words in error for words in ("BackendUnavailableError", "No TPU", "goldref[libtpu]", "--emulate"))
+    assert all(words in error for words in ("BackendUnavailableError", "No TPU", ".[libtpu]", "--emulate"))
 
 
 def test_only_a_tpu_counts_as_one(attach):
@@ -103,12 +103,12 @@ def test_self_test_passes(emulated):
     emulated.self_test()
 
 
-@pytest.mark.parametrize("fault", ["rounding to bfloat16", "a float32 product"])
+@pytest.mark.parametrize("fault", ["a sum of rounded terms", "a float32 product"])
 def test_self_test_names_a_broken_primitive(emulated, monkeypatch, fault):
     from goldref.kernels.tpu import self_test, target
 
-    if fault == "rounding to bfloat16":
-        monkeypatch.setitem(target.COMPILER_OPTIONS, "xla_allow_excess_precision", True)
+    if fault == "a sum of rounded terms":
+        monkeypatch.delitem(target.COMPILER_OPTIONS, "xla_cpu_experimental_ynn_fusion_type")
     else:
         dot = self_test.dot
         monkeypatch.setattr(self_test, "dot", lambda a, b: dot(a.astype("bfloat16"), b.astype("bfloat16")))
@@ -141,6 +141,17 @@ def test_misshapen_attention_options_are_refused(emulated, option, shape):
     q = np.ones((1, 2, 4, 8), np.float32)
     with pytest.raises(ValueError, match=f"{option} has shape"):
         sdpa(q, q, q, scale=1.0, **{option: np.zeros(shape, np.float32)})
+
+
+@pytest.mark.parametrize("op", ["matmul", "sdpa", "delta_rule", "moe", "polar_express"])
+def test_a_baseline_computes_what_the_kernel_does(emulated, op):
+    from tests.backends.tpu_examples import PLAIN
+
+    example = next(example for example in PLAIN if example.op == op)
+    kernel = next(kernel for kernel in emulated.kernels() if kernel.op == op)
+    results = (example.call(f, example.arrays("float32")) for f in (emulated.baselines()[op], kernel.function))
+    for got, expected in zip(*map(jax.tree.leaves, results), strict=True):
+        np.testing.assert_allclose(got, expected, rtol=1e-4, atol=1e-4, strict=True)
 
 
 def test_compile_check_accepts_only_full_isolation():

@@ -11,10 +11,12 @@ import pytest
 jax = pytest.importorskip("jax")
 
 # ruff: noqa: E402
+
 import jax.numpy as jnp
 from jax._src.pallas.mosaic.interpret import interpret_pallas_call  # Holds the only record of a race.
 from jax.experimental import pallas as pl
 from jax.experimental.pallas import tpu as pltpu
+from jax.extend.core import jaxprs_in_params
 
 from goldref.kernels.tpu import elementary
 from goldref.kernels.tpu.backend import TpuBackend
@@ -71,12 +73,29 @@ def test_lowers_to_mosaic(name):
     assert "tpu_custom_call" in lower(example.jitted(kernel.function), example.specs(dtype))
 
 
+def dots(jaxpr):
+    for equation in jaxpr.eqns:
+        if equation.primitive.name == "dot_general":
+            yield equation
+        for inner in jaxprs_in_params(equation.params):
+            yield from dots(inner)
+
+
+def test_every_float32_dot_asks_for_full_precision():
+    """The emulator rounds the operands of a direct `lax.dot_general` as a TPU does, but not those of `@`."""
+    calls = pairings(kernels_for(TPU), RAGGED).values()
+    traced = (example.jitted(kernel.function).trace(example.specs(dtype)) for kernel, dtype, example in calls)
+    found = [dot for call in traced for dot in dots(call.jaxpr.jaxpr) if dot.invars[0].aval.dtype == jnp.float32]
+    assert {dot.params["precision"] for dot in found} == {(jax.lax.Precision.HIGHEST,) * 2}
+
+
 def test_lowering_rejects_a_bad_tile():
     with pytest.raises(ValueError, match="divisible by 8 and 128"):
         lower(jax.jit(lambda: copy_tiles(TPU, own_tile, own_tile, tile=(8, 64))))
 
 
-@pytest.mark.parametrize("name", RUN)
+# Addresses and the order of the grid hardly depend on the dtype.
+@pytest.mark.parametrize("name", [pytest.param(x, marks=pytest.mark.nightly) if "bfloat16" in x else x for x in RUN])
 def test_stays_in_bounds_without_races_and_matches_the_emulator(name, races):
     kernel, dtype, example = RUN[name]
     arrays = example.arrays(dtype)

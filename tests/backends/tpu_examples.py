@@ -77,6 +77,15 @@ def polar_express(label, *shape):
     return Example("polar_express", label, {"x": shape}, POLAR)
 
 
+#: Within what JAX's own ops can do.
+PLAIN = [
+    matmul("plain", (2, 5, 7), (7, 4)),
+    sdpa("plain", (2, 4, 2, 5, 9, 8, 8), causal=True),
+    delta_rule("plain", (2, 9, 2, 4, 4, 3)),
+    moe("plain", 6, 4, 5, 7, top_k=2),
+    polar_express("plain", 2, 9, 4),
+]
+
 #: With tiles of 128, each of these has a ragged last tile, and more than one step along the axes that sum.
 RAGGED = [
     matmul("ragged", (2, 130, 140), (140, 9)),
