@@ -13,6 +13,10 @@ from goldref.reference.precision import Site
 class Arithmetic:
     """float64, and the interface of all three arithmetics. Values are NumPy arrays; + - * / are used as they are."""
 
+    def redrawn(self) -> "Arithmetic":
+        """The arithmetic of the same work done a second time, which need not round as it did the first."""
+        return self
+
     def lift(self, x: Any) -> Array:
         """An input or a constant, exactly, as this arithmetic's numbers."""
         return widen(np.asarray(x))

@@ -34,6 +34,9 @@ class RoundedArithmetic(Arithmetic):
         self._is_odd = bool(draw and draw % 2)
         self._order = slice(None, None, -1 if self._is_odd else 1)
 
+    def redrawn(self) -> Arithmetic:
+        return self if self._draw is None else RoundedArithmetic(self._precision, self._dtype, self._draw + 1)
+
     def lift(self, x: Any) -> Array:
         lifted = super().lift(x)
         if self._precision.flush_subnormals:
