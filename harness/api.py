@@ -5,8 +5,10 @@ from dataclasses import replace
 from fnmatch import fnmatchcase
 from numbers import Integral
 
+from goldref.conformance.gradients import backward_of
 from goldref.declare import Declarations, KernelLike, declare
 from goldref.diagnosis.diagnose import diagnose
+from goldref.diagnosis.gradients import diagnose_gradients
 from goldref.errors import UsageError, require_choice
 from goldref.judge.case import Case
 from goldref.judge.op import Op
@@ -32,6 +34,7 @@ def check(
     deterministic: bool | None = None,
     tier: str = "quick",
     cases: str | Iterable[str] | None = None,
+    gradients: bool = False,
 ) -> Report:
     """Run an op's cases on `kernel`, and judge each against the error of an honest kernel on the same input.
 
@@ -48,6 +51,7 @@ def check(
         deterministic: Fail, rather than note, bits that differ between equal calls.
         tier: "quick", "full" or "huge".
         cases: Glob patterns for the ids of the cases to run.
+        gradients: Run the "gradients-*" cases too, on the kernel as its framework differentiates it.
 
     Raises:
         UsageError: If the arguments, or the kernel's signature, leave nothing to judge. A wrong kernel never raises.
@@ -66,18 +70,23 @@ def check(
 
     again = {"dtype": dtype, "seed": seed} | {key: value for key, value in declarations.items() if value}
     name = subject.name if subject.name.isidentifier() else "kernel"
+    backward = backward_of(subject) if gradients else None
+    subjects = {case: x for x in (subject, backward) if x for case in x.op.cases(tier) if dtype in case.dtypes}
     results = []
-    available = [case for case in subject.op.cases(tier) if dtype in case.dtypes]
-    for case in with_progress(select_cases(subject.op, available, dtype, tier, cases), f"{op} {dtype}"):
-        if cases is None and not subject.takes_on(case):
+    for case in with_progress(select_cases(subject.op, list(subjects), dtype, tier, cases), f"{op} {dtype}"):
+        if cases is None and not subjects[case].takes_on(case):
             continue
-        result = judge(subject, case, dtype, seed)
+        result = judge(subjects[case], case, dtype, seed)
         if result.verdict is Verdict.FAIL:
             keywords = again | ({"tier": case.tier} if case.tier != "quick" else {}) | {"cases": case.id}
+            keywords |= {"gradients": True} if subjects[case] is backward else {}
             arguments = ", ".join(f"{key}={value!r}" for key, value in keywords.items())
             result = replace(result, message=f"{result.message}\n  rerun: goldref.check({op!r}, {name}, {arguments})")
         results.append(result)
-    return Report(subject, dtype, seed, tuple(results), diagnose(subject, dtype, seed, results))
+    forward_ids = {case.id for case, x in subjects.items() if x is subject}
+    diagnoses = diagnose(subject, dtype, seed, [result for result in results if result.case_id in forward_ids])
+    diagnoses += diagnose_gradients(subject, backward, dtype, seed, results) if backward else []
+    return Report(subject, dtype, seed, tuple(results), diagnoses)
 
 
 def whole_seed(seed: object) -> int:

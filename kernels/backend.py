@@ -33,6 +33,8 @@ class Kernel:
         deterministic: Whether repeated calls promise the same bits.
         library: The distribution whose version its known failures refer to.
         tier: The first tier that judges it: "full" for one that is too slow for every run.
+        quick_cases: A regular expression for the cases of the suite's quick tier that it can afford to compile.
+        differentiable: Whether its framework can differentiate it, so that the suite runs the gradient cases too.
     """
 
     name: str
@@ -47,6 +49,8 @@ class Kernel:
     deterministic: bool = False
     library: str = "goldref"
     tier: str = "quick"
+    quick_cases: str = ".*"
+    differentiable: bool = False
 
 
 @dataclass(frozen=True)

@@ -2,6 +2,7 @@
 
 import argparse
 
+from goldref.conformance.gradients import load_gradients
 from goldref.judge.case import TIERS
 from goldref.registry import OPS, load_op
 from goldref.terminal import table
@@ -10,9 +11,11 @@ from goldref.terminal import table
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("op", choices=OPS)
     parser.add_argument("--tier", default="quick", choices=TIERS)
+    parser.add_argument("--gradients", action="store_true", help="list the cases of the backward pass instead")
 
 
 def run(arguments: argparse.Namespace) -> int:
-    rows = [(case.name, case.kind, " ".join(case.dtypes)) for case in load_op(arguments.op).cases(arguments.tier)]
+    op = (load_gradients if arguments.gradients else load_op)(arguments.op)
+    rows = [(case.name, case.kind, " ".join(case.dtypes)) for case in op.cases(arguments.tier)]
     print(table(("case", "hunts", "dtypes"), rows, labels=3))
     return 0

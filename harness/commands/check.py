@@ -12,11 +12,12 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     add_kernel_arguments(parser)
     parser.add_argument("--tier", default="quick", choices=TIERS)
     parser.add_argument("--case", action="append", metavar="GLOB", help="run only the cases that match")
+    parser.add_argument("--gradients", action="store_true", help="judge its backward pass too (torch, jax or mlx)")
 
 
 def run(arguments: argparse.Namespace) -> int:
     kernel = load_kernel(arguments.kernel, arguments)
     selection = {"dtype": arguments.dtype, "seed": arguments.seed, "tier": arguments.tier, "cases": arguments.case}
-    report = check(arguments.op, kernel, **selection, **declarations(arguments))
+    report = check(arguments.op, kernel, **selection, gradients=arguments.gradients, **declarations(arguments))
     print(report)
     return 0 if report.passed else 1

@@ -2,23 +2,28 @@
 
 import json
 import math
+import re
 import shlex
 from collections import Counter
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from dataclasses import asdict
 from functools import cached_property
+from itertools import product
 from typing import NamedTuple
 
 import pytest
 from syrupy.assertion import SnapshotAssertion
 
+from goldref.conformance.gradients import backward_of
 from goldref.golden.extension import GoldenExtension
 from goldref.golden.store import GoldenError, load, path_of
 from goldref.judge.case import TIERS, Case
 from goldref.judge.goldens import compute_golden
+from goldref.judge.op import Op
 from goldref.judge.subject import Subject
 from goldref.judge.trial import judge
 from goldref.judge.verdict import Verdict
+from goldref.kernels.backend import Kernel
 from goldref.reference.formats import DTYPES
 from goldref.registry import load_backend, load_op
 from goldref.suite.device import open_device, probe_device
@@ -58,10 +63,11 @@ class SuiteRun:
             self.device = open_device(name, emulate=emulate, worker=int(worker) if worker.isdigit() else 0)
 
     @cached_property
-    def _subjects(self) -> list[Subject]:
+    def _subjects(self) -> dict[Subject, Kernel]:
         tiers = TIERS[: TIERS.index(self._options.tier) + 1]
         kernels = load_backend(self._options.backend).kernels()
-        return [Subject.of(load_op(kernel.op), kernel) for kernel in kernels if kernel.tier in tiers]
+        subjects = {Subject.of(load_op(kernel.op), kernel): kernel for kernel in kernels if kernel.tier in tiers}
+        return subjects | {backward_of(x): kernel for x, kernel in subjects.items() if kernel.differentiable}
 
     def known_failure(self, kernel: str, dtype: str, case_id: str) -> KnownFailure | None:
         return next((x for x in self.known if x.covers(kernel, dtype, case_id) and x.is_in_range), None)
@@ -75,18 +81,25 @@ class SuiteRun:
             goldens = [GoldenCase(case, dtype) for case in cases if case.golden for dtype in case.dtypes]
             metafunc.parametrize("golden_case", goldens, ids=lambda x: f"{x.case.name}-{x.dtype}")
         if "kernel_case" in metafunc.fixturenames:
-            subjects = [subject for subject in self._subjects if subject.op is op]
-            tests: list[KernelCase] = []
-            rotates = self._options.tier == "quick" and op.name in self.device.rotated
-            turns = rotate(cases, [d for d in DTYPES if any(d in x.dtypes for x in subjects)]) if rotates else {}
-            for dtype in DTYPES:
-                wanted = [case for case in cases if dtype in case.dtypes]
-                kept = affordable(turns.get(dtype, wanted), self.device.max_work.get(op.name, math.inf))
-                self.left_out[op.name] += (len(wanted) - len(kept)) * sum(dtype in x.dtypes for x in subjects)
-                # Kernels vary fastest, so that those which share a case share its reference and budget too.
-                tests += [KernelCase(subject, dtype, case) for case in kept for subject in subjects]
-            tests = [test for test in tests if test.subject.takes_on(test.case)]
+            # The op itself, and its gradients if any kernel has them.
+            ways = dict.fromkeys(subject.op for subject in self._subjects if subject.op.name == op.name)
+            tests = [test for way in ways for test in self._tests(way)]
             metafunc.parametrize("kernel_case", tests, ids=lambda x: f"{x.subject.name}-{x.dtype}-{x.case.name}")
+
+    def _tests(self, op: Op) -> Iterator[KernelCase]:
+        subjects = [subject for subject in self._subjects if subject.op is op]
+        cases, is_quick = op.cases(self._options.tier), self._options.tier == "quick"
+        rotates = is_quick and op.name in self.device.rotated
+        turns = rotate(cases, [d for d in DTYPES if any(d in x.dtypes for x in subjects)]) if rotates else {}
+        for dtype in DTYPES:
+            wanted = [case for case in cases if dtype in case.dtypes]
+            kept = affordable(turns.get(dtype, wanted), self.device.max_work.get(op.name, math.inf))
+            self.left_out[op.name] += (len(wanted) - len(kept)) * sum(dtype in x.dtypes for x in subjects)
+            # Kernels vary fastest, so that those which share a case share its reference and budget too.
+            for case, subject in product(kept, subjects):
+                is_due = not is_quick or re.fullmatch(self._subjects[subject].quick_cases, case.name)
+                if is_due and subject.takes_on(case):
+                    yield KernelCase(subject, dtype, case)
 
     def pytest_collection_modifyitems(self, items: list[pytest.Item]) -> None:
         if self._options.update_snapshots:

@@ -5,6 +5,7 @@ from dataclasses import replace
 import jax
 
 from goldref.kernels.backend import Kernel
+from goldref.kernels.cpu import jax_delta_rule
 
 
 def matmul(a: jax.Array, b: jax.Array) -> jax.Array:
@@ -28,13 +29,16 @@ def sdpa(
 
 
 _CONVENTIONS = {"layout": "BLHD", "alignment": "top-left", "empty_rows": "unspecified"}
-_EAGER = Kernel("jax-eager", "sdpa", sdpa, "jax", "cpu", conventions=_CONVENTIONS, library="jax")
+_EAGER = Kernel("jax-eager", "sdpa", sdpa, "jax", "cpu", conventions=_CONVENTIONS, library="jax", differentiable=True)
 _JITTED = jax.jit(sdpa, static_argnames=("scale", "causal", "window"))
+# A backward pass takes seconds to compile.
+_QUICK = "(?!gradients-).*|gradients-(normal|peaked|nearly-flat)"
 
 CPU_KERNELS = (
     Kernel("jax", "matmul", matmul, "jax", "cpu", library="jax"),
     # XLA's CPU backend rejects the float16 product that JAX asks for, and only an eager call can fall back from that.
     # An eager call compiles each of its operations for each shape, which takes half a second a case.
-    replace(_EAGER, name="jax", function=_JITTED, dtypes=("float32", "bfloat16")),
+    replace(_EAGER, name="jax", function=_JITTED, dtypes=("float32", "bfloat16"), quick_cases=_QUICK),
     replace(_EAGER, dtypes=("float16",), tier="full"),
+    *jax_delta_rule.CPU_KERNELS,
 )

@@ -30,7 +30,9 @@ def sdpa(
     )
 
 
-_SDPA = Kernel("mlx", "sdpa", sdpa, "mlx", conventions={"empty_rows": "unspecified"}, library="mlx")
+_SDPA = Kernel(
+    "mlx", "sdpa", sdpa, "mlx", conventions={"empty_rows": "unspecified"}, library="mlx", differentiable=True
+)
 
 CPU_KERNELS = (
     Kernel("mlx", "matmul", matmul, "mlx", library="mlx"),

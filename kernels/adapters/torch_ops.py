@@ -27,7 +27,9 @@ def sdpa(
     )
 
 
+_CONVENTIONS = {"alignment": "top-left"}
+
 CPU_KERNELS = (
     Kernel("torch", "matmul", matmul, "torch", "cpu", library="torch"),
-    Kernel("torch", "sdpa", sdpa, "torch", "cpu", conventions={"alignment": "top-left"}, library="torch"),
+    Kernel("torch", "sdpa", sdpa, "torch", "cpu", conventions=_CONVENTIONS, library="torch", differentiable=True),
 )

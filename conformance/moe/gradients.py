@@ -1,0 +1,66 @@
+"""The gradients of moe, and their cases. Each keeps a margin at rank top_k, where the choice has no gradient."""
+
+from collections.abc import Iterator
+from functools import partial
+
+from goldref.conformance import edges
+from goldref.conformance.invariants import WIDE, repeatable, viewed
+from goldref.conformance.moe import families as f
+from goldref.conformance.moe.op import Moe
+from goldref.judge.backward import Gradients
+from goldref.judge.case import Case, CaseMaker
+from goldref.judge.draw import Draw
+from goldref.reference.formats import Array
+
+_case = CaseMaker("moe", f.normal, f.Sizes())
+
+
+def _positive(draw: Draw, s: f.Sizes) -> Array:
+    """Makes the gradients of the weights long sums of one sign."""
+    return draw.cast(draw.uniform(s.T, s.H, low=0.5))
+
+
+def _hunting(kind: str) -> partial[Case]:
+    return partial(_case.hunting(kind), d_out=lambda draw, s: draw.cast(draw.normal(s.T, s.H)))
+
+
+def cases() -> Iterator[Case]:
+    case = _hunting("ordinary")
+    yield case("gradients-normal")
+    yield case("gradients-square", T=32, E=4, I=32, top_k=3)
+    yield case("gradients-many-experts", T=64, E=128, H=16, I=8, top_k=8, tier="full")
+    for name, centre in {"minus-6": -6, "3": 3}.items():
+        yield _hunting("hidden-precision")(f"gradients-gates-near-{name}", f.gates_near(centre))
+    many_tokens = partial(_hunting("narrow-accumulator"), T=4099, E=2, H=4, I=4, d_out=_positive)
+    yield many_tokens("gradients-many-tokens", f.positive, top_k=1, renormalize=False)
+
+    case = _hunting("range")
+    yield case("gradients-scale-8", f.scaled(8))
+    yield case("gradients-scale-300", f.scaled(300), dtypes=WIDE)
+    # exp(-gate) overflows. The output survives that, and a gradient that multiplies by it does not.
+    yield case("gradients-saturated-gates", f.saturated_gates, dtypes=WIDE)
+    yield _hunting("mask-sentinel")("gradients-zero-tokens", f.some_zero_tokens)
+
+    case = _hunting("option")
+    yield case("gradients-unnormalised", renormalize=False)
+    yield case("gradients-top-6", top_k=6)
+
+    case = _hunting("routing")
+    yield case("gradients-logits-shifted", f.routed(shift=200))
+    yield case("gradients-empty-experts", f.favouring(0, 3, -1, by=-16))
+    yield case("gradients-all-to-first-and-last", f.favouring(0, -1), T=140, H=16, I=16)
+    yield _hunting("strides")("gradients-views", procedure=viewed("transposed", "padded", "permuted", "strided"))
+    yield _hunting("race")("gradients-repeated-calls", procedure=repeatable)
+
+    case = _hunting("tail")
+    yield case("gradients-decode", T=1, E=16, top_k=4, tier="full")
+    for sizes in edges.staggered("T", "H", "I"):
+        yield case(f"gradients-edge-{edges.label(sizes)}", E=3, tier="full", **sizes)
+
+
+class MoeGradients(Gradients, Moe):
+    differentiated = Moe.arrays
+    case_groups = (cases,)  # type: ignore[assignment]  # mypy holds it to the length of the op's own.
+
+
+GRADIENTS = MoeGradients()

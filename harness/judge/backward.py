@@ -1,0 +1,124 @@
+"""A kernel's backward pass as a Subject, and an op's gradients as an Op, so that the one judge serves both ways."""
+
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, fields
+from functools import wraps
+from typing import Any, ClassVar
+
+import numpy as np
+
+from goldref.errors import UsageError
+from goldref.judge.autodiff import VECTOR_JACOBIAN_PRODUCTS
+from goldref.judge.call import Call, Outputs
+from goldref.judge.op import Conventions, Op, OutputSpec
+from goldref.judge.subject import Subject
+from goldref.judge.verdict import FailureError
+from goldref.reference.arithmetic import Arithmetic
+from goldref.reference.formats import Array, cast
+from goldref.reference.gradients import GRADIENT, pull_back
+from goldref.reference.precision import OUTPUT
+
+
+class Gradients(Op):
+    """Mixed in before an op, it makes the gradients of that op's arguments the outputs.
+
+    A call carries a cotangent for one or more of the op's own outputs, among its options.
+    """
+
+    #: The arguments that get a gradient wherever a call has them: all the positional ones, then any options.
+    differentiated: ClassVar[tuple[str, ...]]
+    #: The option that holds the cotangent of each of the op's outputs.
+    cotangents: ClassVar[tuple[str, ...]] = ("d_out",)
+
+    def _primals(self, call: Call) -> dict[str, Array]:
+        return {name: call[name] for name in self.differentiated if name in call.tensors}
+
+    def outputs(self, call: Call) -> tuple[OutputSpec, ...]:
+        return tuple(OutputSpec(f"d_{name}", x.shape, x.dtype.name) for name, x in self._primals(call).items())
+
+    def both_ways(
+        self, ar: Arithmetic, call: Call, conventions: Conventions | None = None, form: str | None = None
+    ) -> tuple[Outputs, Outputs]:
+        """The op's own outputs, and the gradients."""
+        forward, bare = super().reference, call.without(*self.cotangents)
+        outputs, gradients = pull_back(
+            ar,
+            lambda ar, traced: forward(ar, bare.with_(**traced), conventions, form),
+            self._primals(call),
+            [call.options.get(name) for name in self.cotangents],
+        )
+        sites = (OUTPUT if spec.dtype == call.dtype else GRADIENT for spec in self.outputs(call))
+        with np.errstate(all="ignore"):
+            return outputs, tuple(map(ar.store, sites, gradients.values()))
+
+    def reference(
+        self, ar: Arithmetic, call: Call, conventions: Conventions | None = None, form: str | None = None
+    ) -> Outputs:
+        return self.both_ways(ar, call, conventions, form)[1]
+
+    def to_kernel(self, call: Call, conventions: Conventions) -> Call:
+        # A convention only ever exchanges two axes of an output, so the way back is also the way there.
+        absent = np.empty((0,) * 4)
+        laid_out = super().from_kernel(tuple(call.options.get(name, absent) for name in self.cotangents), conventions)
+        given = {name: x for name, x in zip(self.cotangents, laid_out, strict=True) if name in call.options}
+        return super().to_kernel(call, conventions).with_(**given)
+
+    def to_canonical(self, call: Call, gradients: Outputs, conventions: Conventions) -> Outputs:
+        """From the gradients of the arguments that the kernel got, by the chain rule, those of the call's own."""
+        convert, primals = super().to_kernel, self._primals(call)
+        for (name, x), gradient in zip(self._primals(convert(call, conventions)).items(), gradients, strict=True):
+            if gradient.shape != x.shape:
+                message = f"d_{name} has shape {list(gradient.shape)}, but {name} has {list(x.shape)}"
+                raise FailureError("shape", message, call)
+        if not conventions:
+            return gradients
+
+        def converted(_: Arithmetic, traced: dict[str, Array]) -> list[Array]:
+            given = convert(call.with_(**traced), conventions)
+            return [given[name] for name in primals]
+
+        canonical = pull_back(Arithmetic(), converted, primals, gradients)[1]
+        with np.errstate(all="ignore"):
+            return tuple(cast(x, primals[name].dtype.name) for name, x in canonical.items())
+
+    def interpret(self, call: Call, outputs: Outputs, conventions: Conventions) -> tuple[Call, Outputs]:
+        """Gradient cases have one right answer."""
+        return call, outputs
+
+
+@dataclass(frozen=True, eq=False)
+class Backward(Subject):
+    op: Gradients
+
+    @classmethod
+    def through(cls, subject: Subject, op: Gradients) -> "Backward":
+        """`subject`, as its own framework differentiates it."""
+        if subject.framework not in VECTOR_JACOBIAN_PRODUCTS:
+            raise UsageError(
+                f"{subject.framework} cannot differentiate {subject.name}; gradients need a kernel whose framework is "
+                f"one of {', '.join(VECTOR_JACOBIAN_PRODUCTS)}."
+            )
+        declared: dict[str, Any] = {field.name: getattr(subject, field.name) for field in fields(Subject) if field.init}
+        declared.update(op=op, function=_differentiated(subject, op))
+        return cls(**declared)
+
+    def read(self, call: Call, outputs: tuple[Any, ...]) -> Outputs:
+        return self.op.to_canonical(call, tuple(map(self.arrays.get, outputs)), self.conventions)
+
+
+def _differentiated(subject: Subject, op: Gradients) -> Callable[..., Any]:
+    # `wraps` keeps the kernel's signature, from which the judge learns its features.
+    @wraps(subject.function, updated=())
+    def backward(*arrays: Any, **options: Any) -> tuple[Any, ...]:
+        cotangents = [options.pop(name, None) for name in op.cotangents]
+        keywords = [name for name in op.differentiated if options.get(name) is not None]
+
+        def forward(*primals: Any) -> tuple[Any, ...]:
+            traced: Mapping[str, Any] = dict(zip(keywords, primals[len(arrays) :], strict=True))
+            result = subject.function(*primals[: len(arrays)], **{**options, **traced})
+            return tuple(result) if isinstance(result, tuple | list) else (result,)
+
+        primals = (*arrays, *(options[name] for name in keywords))
+        return tuple(VECTOR_JACOBIAN_PRODUCTS[subject.framework](forward, primals, cotangents))
+
+    return backward

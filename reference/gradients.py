@@ -1,0 +1,162 @@
+"""The gradients of any formula, by reverse-mode autodiff in any floating-point arithmetic.
+
+In float64 that gives the expected gradients. In a RoundedArithmetic the way back is rounded like the way there, which
+gives the errors of an honest backward pass.
+"""
+
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from typing import Any
+
+import autograd.numpy as anp
+import numpy as np
+from autograd import make_vjp
+from autograd.extend import defvjp_argnums, primitive
+from autograd.tracer import getval
+
+from goldref.reference.arithmetic import Arithmetic
+from goldref.reference.formats import Array, widen
+from goldref.reference.precision import Role, Site
+from goldref.reference.traced import Box, Traced, unwrap
+
+GRADIENT = Site("gradient", Role.WORKING)
+#: A gradient on its way into a matrix product.
+GRADIENT_OPERAND = Site("gradient_operand", Role.ACTIVATION)
+#: The gradient of a value that was broadcast. Kernels may add it up from terms that they have already narrowed.
+GRADIENT_SUM = Site("gradient_sum", Role.SCALAR)
+#: A result that the backward pass reads back from memory.
+SAVED = Site("saved", Role.ACTIVATION)
+
+#: Takes the gradient of a step's result, the result and the operands; gives the gradient of one operand.
+Backward = Callable[..., Array]
+
+_SLOPES: dict[str, Callable[[Array, Array], Array]] = {
+    "exp": lambda y, x: y,
+    "log": lambda y, x: 1 / x,
+    "sqrt": lambda y, x: 0.5 / y,
+    "tanh": lambda y, x: 1 - y * y,
+}
+
+
+def pull_back(
+    ar: Arithmetic,
+    formula: Callable[[Arithmetic, dict[str, Array]], Sequence[Array]],
+    inputs: Mapping[str, Array],
+    cotangents: Sequence[Array | None],
+) -> tuple[tuple[Array, ...], dict[str, Array]]:
+    """The outputs of `formula`, and the gradient of sum(output * cotangent) with respect to each of its `inputs`."""
+    recomputing = _Recomputing(ar.redrawn())
+    if ar.redrawn() is not ar:
+        with np.errstate(all="ignore"):
+            formula(recomputing, dict(inputs))
+    differentiating = _Differentiating(ar, recomputing.exponentials)
+    outputs: list[Box] = []
+
+    def loss(boxes: Sequence[Box]) -> Box:
+        traced: dict[str, Any] = {name: Traced(boxes[n], differentiating) for n, name in enumerate(inputs)}
+        outputs.extend(map(unwrap, formula(differentiating, traced)))
+        return sum(anp.sum(x * widen(dx)) for x, dx in zip(outputs, cotangents, strict=True) if dx is not None)
+
+    with np.errstate(all="ignore"):
+        backward, _ = make_vjp(loss)(tuple(map(widen, inputs.values())))
+        return tuple(map(getval, outputs)), dict(zip(inputs, backward(1.0), strict=True))
+
+
+class _Differentiating(Arithmetic):
+    """Does each operation in `ar`, and tells autograd how to go back through it in `ar` too."""
+
+    def __init__(self, ar: Arithmetic, recomputed: Iterable[Array] = ()) -> None:
+        self._ar, self._recomputed = ar, iter(recomputed)
+
+    def _step(self, forward: Callable[..., Array], *operands: tuple[Any, Backward]) -> Any:
+        values, backwards = zip(*operands, strict=True)
+        return Traced(_step(*map(unwrap, values), forward=forward, backwards=backwards), self)
+
+    def lift(self, x: Any) -> Array:
+        return self._step(self._ar.lift, (x, lambda dy, *_: dy))
+
+    def store(self, site: Site, x: Array) -> Array:
+        return self._step(lambda x: self._ar.store(site, x), (x, lambda dy, *_: self._ar.store(site, dy)))
+
+    def constant(self, x: Any, site: Site | None = None) -> Array:
+        return self._ar.constant(x, site)
+
+    def matmul(self, a: Array, b: Array) -> Array:
+        ar = self._ar
+        return self._step(
+            ar.matmul,
+            (a, lambda dy, y, a, b: self._gather(ar.matmul(ar.store(GRADIENT_OPERAND, dy), b.mT), a.shape)),
+            (b, lambda dy, y, a, b: self._gather(ar.matmul(a.mT, ar.store(GRADIENT_OPERAND, dy)), b.shape)),
+        )
+
+    def sum(self, x: Array) -> Array:
+        return self._step(self._ar.sum, (x, lambda dy, y, x: np.broadcast_to(dy, x.shape)))
+
+    def cumsum(self, x: Array) -> Array:
+        return self._step(self._ar.cumsum, (x, lambda dy, *_: self._ar.cumsum(dy[..., ::-1])[..., ::-1]))
+
+    def invert_unit_lower(self, a: Array) -> Array:
+        ar = self._ar
+
+        def backward(dy: Array, inverse: Array, _: Array) -> Array:
+            saved = ar.store(SAVED, inverse).mT
+            half = ar.matmul(ar.store(GRADIENT_OPERAND, np.tril(dy, -1)), saved)
+            return -np.tril(ar.matmul(saved, ar.store(GRADIENT_OPERAND, half)), -1)
+
+        return self._step(ar.invert_unit_lower, (a, backward))
+
+    def _apply(self, function: str, x: Array) -> Array:
+        recomputed = next(self._recomputed, None) if function == "exp" else None
+
+        def backward(dy: Array, y: Array, x: Array) -> Array:
+            slope = _SLOPES[function](y, x) if recomputed is None else recomputed
+            # What nothing depends on has no gradient, even where its slope is infinite, as at a saturated gate.
+            return np.where(dy == 0, 0.0, dy * slope)
+
+        return self._step(getattr(self._ar, function), (x, backward))
+
+    def divide(self, x: Box, y: Box) -> Box:
+        """The divisor's gradient comes from the quotient as stored. For attention that is flash's rowsum(dO * O)."""
+        numerator = (x, lambda dz, z, x, y: dz / y)
+        return self._step(np.divide, numerator, (y, lambda dz, z, x, y: -dz * self._ar.store(SAVED, z) / y)).box
+
+    def spread(self, x: Box, shape: tuple[int, ...]) -> Box:
+        """`x` as an operand of an elementwise step of that shape."""
+        back = (x, lambda dy, y, x: self._gather(self._ar.store(GRADIENT, dy), x.shape))
+        return self._step(lambda x: np.broadcast_to(x, shape), back).box
+
+    def _gather(self, gradient: Array, shape: tuple[int, ...]) -> Array:
+        """The sum over the axes along which an array of `shape` was broadcast."""
+        if gradient.shape == shape:
+            return gradient
+        padded = (1,) * (gradient.ndim - len(shape)) + shape
+        for axis in reversed(range(gradient.ndim)):
+            if padded[axis] != gradient.shape[axis]:
+                gradient = self._ar.sum(gradient.swapaxes(axis, -1)).swapaxes(axis, -1)
+        return self._ar.store(GRADIENT_SUM, gradient).reshape(shape)
+
+
+class _Recomputing(_Differentiating):
+    """Keeps a run's exponentials. Backward passes compute theirs afresh, so they differ from the forward pass's."""
+
+    def __init__(self, ar: Arithmetic) -> None:
+        super().__init__(ar)
+        self.exponentials: list[Array] = []
+
+    def exp(self, x: Array) -> Array:
+        result = super().exp(x)
+        self.exponentials.append(unwrap(result))
+        return result
+
+
+@primitive
+def _step(*operands: Array, forward: Callable[..., Array], backwards: Sequence[Backward]) -> Array:
+    return forward(*operands)
+
+
+def _step_back(
+    traced: Sequence[int], result: Array, operands: Sequence[Array], options: Mapping[str, Any]
+) -> Callable[[Array], list[Array]]:
+    return lambda gradient: [options["backwards"][position](gradient, result, *operands) for position in traced]
+
+
+defvjp_argnums(_step, _step_back)
