@@ -11,6 +11,7 @@ from typing import TYPE_CHECKING
 if TYPE_CHECKING:
     from goldref.analysis.equivalence import equivalent
     from goldref.analysis.probe import probe
+    from goldref.analysis.study.sweep import study
     from goldref.api import check
     from goldref.diagnosis.finding import Diagnosis
     from goldref.errors import UsageError
@@ -18,7 +19,18 @@ if TYPE_CHECKING:
     from goldref.reference.precision import Precision
     from goldref.report import Report
 
-__all__ = ["Diagnosis", "Precision", "Report", "Result", "UsageError", "Verdict", "check", "equivalent", "probe"]
+__all__ = [
+    "Diagnosis",
+    "Precision",
+    "Report",
+    "Result",
+    "UsageError",
+    "Verdict",
+    "check",
+    "equivalent",
+    "probe",
+    "study",
+]
 
 # pytest imports this package into every run on the machine, so NumPy and the rest wait until they are asked for.
 _HOMES = {
@@ -31,6 +43,7 @@ _HOMES = {
     "check": "api",
     "equivalent": "analysis.equivalence",
     "probe": "analysis.probe",
+    "study": "analysis.study.sweep",
 }
 
 

@@ -17,6 +17,7 @@ COMMANDS = (
     "cases",
     "probe",
     "bench",
+    "study",
 )
 
 _COULD_NOT_RUN = 2

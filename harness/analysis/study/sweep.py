@@ -1,0 +1,175 @@
+"""Sweeping precision and chunk size over regimes of data."""
+
+import math
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from functools import lru_cache, partial
+from itertools import product
+from typing import Any
+
+import numpy as np
+
+from goldref.analysis.study import axes
+from goldref.analysis.study.findings import Error, Goal, Row, Study
+from goldref.analysis.study.inputs import Regime, Workload
+from goldref.analysis.study.model import Exact
+from goldref.analysis.study.runners import Model, Real, Runner, Setting, evaluate
+from goldref.declare import KernelLike, declare
+from goldref.errors import UsageError, require_choice
+from goldref.judge.call import Call
+from goldref.judge.verdict import FailureError, UnsupportedError
+from goldref.kernels.backend import Kernel
+from goldref.reference.arithmetic import Arithmetic
+from goldref.reference.formats import DTYPES
+from goldref.terminal import with_progress
+
+_USUAL_CHUNK = 64
+
+
+def study(
+    kernel: KernelLike | None = None,
+    *,
+    precisions: str | Iterable[str] | None = None,
+    chunk_sizes: int | Iterable[int] | None = None,
+    inverses: str | Iterable[str] | None = None,
+    qk_norm: bool | Iterable[bool] | None = None,
+    decays: float | Iterable[float] | None = None,
+    correlations: float | Iterable[float] | None = None,
+    min_cosine: float = 0.9999,
+    max_nmse: float | None = None,
+    max_residual: float | None = None,
+    tokens: int = 512,
+    heads: int = 1,
+    head_dim: int = 128,
+    segments: int = 30,
+    seeds: int = 1,
+    seed: int = 0,
+    dtype: str = "float32",
+    gradients: bool | None = None,
+    framework: str | None = None,
+    device: str | None = None,
+    conventions: Mapping[str, str] | None = None,
+) -> Study:
+    """Measure the chunked delta rule against float64, and find the cheapest precision that meets a target.
+
+    Args:
+        kernel: A delta_rule kernel, or None for the rounding model. Whichever of the keywords `precision`,
+            `chunk_size` and `inverse` it names are swept.
+        precisions: Of the matrix products, cheapest first: "bf16x1", "tf32", "bf16x3", "bf16x6" and "f32".
+        chunk_sizes: 16, 32, 64, 128 and 256 by default.
+        inverses: How a chunk's triangular system is inverted: in "f32" whatever the precision, or at that precision
+            by "doubling" or by a Neumann "series". The first two by default.
+        qk_norm: Whether q and k are normalised; both by default.
+        decays: Means of -g; 0.001 and 0.1 by default.
+        correlations: Mean cosines between keys; 0 and 0.9 by default.
+        min_cosine, max_nmse: The target for the output, the state and every gradient.
+        max_residual: The target for the entries of (I + S) A - I; for the model only.
+        segments: The state is carried over this many times `tokens`, at the weakest decay and the chunk size nearest
+            to 64. 1 leaves that out.
+        seeds: How many seeds, from `seed` on, to take the worst of.
+        gradients: Whether to measure them. By default, for the model and for a shipped kernel that has them.
+        dtype, framework, device, conventions: As for `check`.
+
+    Raises:
+        UsageError: If an argument is wrong, or the kernel gives no answer in any setting.
+    """
+    for name, count in {"tokens": tokens, "heads": heads, "head_dim": head_dim, "segments": segments}.items():
+        axes.integer(1).require(name, count)
+    axes.integer(1).require("seeds", seeds)
+    axes.integer(-math.inf).require("seed", seed)
+    axes.between(0, 1).require("min_cosine", min_cosine)
+    for name, limit in {"max_nmse": max_nmse, "max_residual": max_residual}.items():
+        axes.between(0, math.inf).require(name, 0 if limit is None else limit)
+    require_choice("dtype", dtype, DTYPES)
+
+    runner: Runner = Model()
+    if kernel is not None:
+        runner = Real(declare("delta_rule", kernel, framework=framework, device=device, conventions=conventions))
+        if max_residual is not None:
+            raise UsageError("a real kernel does not show its inverse; leave out max_residual, or study the model")
+    elif framework or device or conventions:
+        raise UsageError("framework, device and conventions describe a kernel; give one, or leave them out")
+    if gradients is None:
+        gradients = kernel is None or (isinstance(kernel, Kernel) and kernel.differentiable)
+
+    swept = partial(_swept, runner)
+    norms = swept(axes.QK_NORM, qk_norm, lacking=False)
+    regimes = map(Regime._make, product(norms, swept(axes.DECAYS, decays), swept(axes.CORRELATIONS, correlations)))
+    knobs = swept(axes.INVERSE, inverses), swept(axes.CHUNK_SIZES, chunk_sizes), swept(axes.PRECISION, precisions)
+    rows = [Row(regime, Setting(*setting)) for regime in regimes for setting in product(*knobs)]
+
+    workload, seed_range = Workload(int(tokens), int(heads), int(head_dim), dtype), range(seed, seed + seeds)
+    _measure(runner, workload, rows, seed_range, gradients)
+    if all(row.failure for row in rows):
+        raise UsageError(f"{runner.name} gave no answer in any setting: {rows[0].failure}")
+    if segments > 1 and runner.takes("initial_state"):
+        _chain(runner, workload, _long_horizon(rows), seed_range[0], segments)
+    return Study(runner.name, workload, seed_range, Goal(min_cosine, max_nmse, max_residual), tuple(rows))
+
+
+def _swept(runner: Runner, axis: axes.Axis, given: Any, lacking: Any = None) -> tuple[Any, ...]:
+    """The values along one axis, which is `lacking` alone for a kernel without the keyword."""
+    values = axis.values(given)
+    if axis.keyword is None or runner.takes(axis.keyword):
+        return values
+    if given is not None and values != (lacking,):
+        raise UsageError(f"{runner.name} has no keyword `{axis.keyword}`; give it one, or leave out {axis.name}")
+    return (lacking,)
+
+
+def _measure(runner: Runner, workload: Workload, rows: Sequence[Row], seeds: range, gradients: bool) -> None:
+    @lru_cache(maxsize=1)
+    def expected(regime: Regime, seed: int) -> tuple[Call, dict[str, Any]]:
+        call = workload.call(regime, seed)
+        call = call if runner.takes("initial_state") else call.without("initial_state")
+        return call, evaluate(Arithmetic(), call, _USUAL_CHUNK, runner.conventions, gradients=gradients).outputs
+
+    @lru_cache(maxsize=1)
+    def max_s(regime: Regime, seed: int, chunk_size: int) -> float:
+        exact = Exact()
+        evaluate(exact, expected(regime, seed)[0], chunk_size, runner.conventions, gradients=False)
+        return exact.max_s
+
+    for seed, row in with_progress(list(product(seeds, rows)), "sweep"):
+        call, exact = expected(row.regime, seed)
+        row.max_s = max(row.max_s, max_s(row.regime, seed, row.setting.chunk_size or _USUAL_CHUNK))
+        row.max_state = max(row.max_state, float(np.max(np.abs(exact["final_state"]))))
+        with _noting_failure(row):
+            outputs, residual = runner.run(call, row.setting, gradients=gradients)
+            for name, output in outputs.items():
+                error = Error.between(output, exact[name])
+                row.errors[name] = Error.worst(error, row.errors.get(name, error))
+            row.residual = None if residual is None else max(residual, row.residual or 0.0)
+
+
+def _long_horizon(rows: Sequence[Row]) -> list[Row]:
+    """The weakest decay keeps errors longest."""
+    decay = min(row.regime.decay for row in rows)
+    size = min((row.setting.chunk_size for row in rows), key=lambda size: abs((size or 0) - _USUAL_CHUNK))
+    return [row for row in rows if (row.regime.decay, row.setting.chunk_size) == (decay, size) and not row.failure]
+
+
+def _chain(runner: Runner, workload: Workload, rows: Sequence[Row], seed: int, segments: int) -> None:
+    """Each setting carries its own state from segment to segment, beside the exact one."""
+    states: dict[Regime | tuple[Regime, Setting], Any] = {}
+    steps = list(product(range(segments), dict.fromkeys(row.regime for row in rows)))
+    for segment, regime in with_progress(steps, "long horizon"):
+        call = workload.call(regime, seed, segment)
+        # Added afresh, since a replacement would be rounded to float32.
+        start = call.without("initial_state").with_(initial_state=states.get(regime, call["initial_state"]))
+        exact = evaluate(Arithmetic(), start, _USUAL_CHUNK, runner.conventions, gradients=False).outputs
+        states[regime] = exact["final_state"]
+        for row in (row for row in rows if row.regime == regime and not row.failure):
+            key = (regime, row.setting)
+            with _noting_failure(row), np.errstate(all="ignore"):
+                carried = call.with_(initial_state=states.get(key, call["initial_state"]))
+                states[key] = runner.run(carried, row.setting, gradients=False).outputs["final_state"]
+                row.chain.append(Error.between(states[key], states[regime]))
+
+
+@contextmanager
+def _noting_failure(row: Row) -> Iterator[None]:
+    try:
+        yield
+    except (FailureError, UnsupportedError) as error:
+        row.failure = str(error)

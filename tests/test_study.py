@@ -1,0 +1,165 @@
+"""`goldref.study`, its command and its example."""
+
+import json
+import runpy
+import sys
+from pathlib import Path
+
+import numpy as np
+import pytest
+
+import goldref
+from goldref.analysis.study.inputs import Regime, Workload
+from goldref.analysis.study.model import PRECISIONS, Exact, MatrixUnit
+from goldref.cli import main
+from goldref.kernels.cpu.delta_rule import chunked, recurrent
+from goldref.reference.formats import cast
+
+ONE = {"qk_norm": True, "decays": 0.001, "correlations": 0, "tokens": 64, "head_dim": 32, "segments": 1}
+ONE_SETTING = {"precisions": "bf16x1", "chunk_sizes": 32, "inverses": "f32"}
+
+
+def study(kernel=None, **keywords):
+    return goldref.study(kernel, **ONE | ({} if kernel else ONE_SETTING) | keywords)
+
+
+def test_the_example_shows_where_each_report_holds(monkeypatch, capsys):
+    monkeypatch.setattr(sys, "argv", ["example", "--small"])
+    runpy.run_path(str(Path(__file__).parents[1] / "examples" / "cheaper_precision.py"), run_name="__main__")
+    assert capsys.readouterr().out.splitlines()[-3:] == [
+        "Chunk 64, qk-norm, unrelated keys: bf16x1 is enough.",
+        "Chunk 128, unrelated keys: bf16x1 is enough.",
+        "Chunk 128, correlated keys: bf16x3 is needed.",
+    ]
+
+
+def test_the_cheapest_precision_follows_the_target():
+    targets = {"bf16x1": 1e-3, "tf32": 1e-5, "bf16x3": 1e-9, "bf16x6": 1e-12, None: 1e-20}
+    found = [study(precisions=PRECISIONS, max_nmse=limit).cheapest() for limit in targets.values()]
+    assert found == list(targets)
+
+
+def test_every_gradient_is_measured_and_counts_towards_the_target():
+    (row,) = study().rows
+    assert list(row.errors) == ["out", "final_state", "d_q", "d_k", "d_v", "d_g", "d_beta", "d_initial_state"]
+    between = (row.gradients.nmse + max(row.errors["out"].nmse, row.errors["final_state"].nmse)) / 2
+    assert study(max_nmse=between).cheapest() is None
+    assert study(max_nmse=between, gradients=False).cheapest() == "bf16x1"
+
+
+def test_only_an_inverse_on_the_matrix_unit_has_the_residual_of_its_precision():
+    found = study(precisions=("bf16x1", "bf16x3"), inverses=("f32", "doubling"), max_residual=1e-4)
+    assert (found.cheapest(inverse="f32"), found.cheapest(inverse="doubling")) == ("bf16x1", "bf16x3")
+
+
+def test_a_series_fails_on_correlated_keys_even_in_float32():
+    found = study(precisions="f32", inverses=("doubling", "series"), correlations=(0, 0.9), chunk_sizes=64, tokens=128)
+    assert [found.target.is_met_by(row) for row in found.rows] == [True, True, True, False]
+
+
+@pytest.mark.parametrize("inverse", ["f32", "doubling", "series"])
+@pytest.mark.parametrize("size", [1, 2, 5, 16, 24])
+def test_each_inverse_inverts(inverse, size):
+    a = np.random.default_rng(size).uniform(-0.3, 0.3, (2, 3, size, size))
+    expected = np.linalg.inv(np.eye(size) + np.tril(a, -1))
+    np.testing.assert_allclose(MatrixUnit("f32", inverse).invert_unit_lower(a), expected, atol=1e-6)
+
+
+def test_max_s_is_that_of_the_strict_triangle():
+    exact = Exact()
+    exact.invert_unit_lower(np.array([[9.0, 9.0], [-0.5, 9.0]]))
+    assert exact.max_s == 0.5
+    unit, long = study(qk_norm=(True, False), correlations=1).rows
+    assert 0.9 < unit.max_s < 1 < long.max_s
+
+
+def test_the_inputs_are_what_the_regime_says():
+    call = Workload(256, 1, 128, "float32").call(Regime(True, decay=0.1, correlation=0.7), seed=0)
+    keys = call["k"][0, :, 0] / np.linalg.norm(call["k"][0, :, 0], axis=-1, keepdims=True)
+    assert (keys @ keys.T).mean() == pytest.approx(0.7, abs=0.02)
+    assert -call["g"].mean() == pytest.approx(0.1, rel=0.1)
+
+
+def test_several_seeds_give_the_worst_of_them():
+    alone = [study(seed=seed).rows[0].errors["out"].nmse for seed in (3, 4, 5)]
+    assert study(seed=3, seeds=3).rows[0].errors["out"].nmse == max(alone) > min(alone)
+
+
+def test_the_long_horizon_tells_drift_from_none():
+    def leaky(*arrays, **options):
+        out, state = chunked(*arrays, **options)
+        return out, state * np.float32(1.003)
+
+    lasting = {"decays": 0, "correlations": 1, "segments": 12, "tokens": 16}
+    (drifting,), (steady,) = study(leaky, **lasting).rows, study(segments=12).rows
+    assert drifting.drift > 50
+    assert steady.drift < 3
+    assert len(steady.chain) == 12
+    assert (study(leaky).cheapest(), study(leaky, max_nmse=1e-4, **lasting).cheapest()) == ("as is", None)
+
+
+def test_a_kernel_is_swept_along_the_keywords_that_it_names():
+    def kernel(q, k, v, g, beta, *, scale, precision="f32"):
+        if precision == "tf32":
+            raise NotImplementedError("no tf32 here")
+        v = cast(v, "bfloat16").astype(v.dtype) if precision == "bf16x1" else v
+        return recurrent(q, k, v, g, beta, scale=scale)
+
+    found = study(kernel, qk_norm=None, max_nmse=1e-9, segments=3)
+    assert [(row.regime.qk_norm, *row.setting) for row in found.rows] == [(False, None, None, x) for x in PRECISIONS]
+    assert found.cheapest() == "bf16x3"
+    assert "no tf32 here" in str(found)
+
+
+def test_an_output_that_is_not_finite_meets_no_target():
+    found = study(lambda *arrays, **options: [x * np.nan for x in chunked(*arrays, **options)], min_cosine=0.5)
+    assert found.cheapest() is None
+
+
+def test_the_jax_kernel_errs_as_the_model_says():
+    pytest.importorskip("jax")
+    from goldref.kernels.cpu.jax_delta_rule import CPU_KERNELS
+
+    setting = {"precisions": "bf16x1", "chunk_sizes": 32, "inverses": "doubling", "correlations": 0.9, "tokens": 128}
+    (real,), (modelled,) = study(CPU_KERNELS[0], **setting).rows, study(**setting).rows
+    assert real.residual is None
+    for name, error in modelled.errors.items():
+        assert real.errors[name].nmse == pytest.approx(error.nmse, rel=0.5)
+
+
+@pytest.mark.parametrize(
+    ("keywords", "words"),
+    [
+        ({"precisions": "bf16"}, "one of bf16x1"),
+        ({"chunk_sizes": [64, 0]}, "integer of 1 or more"),
+        ({"decays": -1}, "decays has -1"),
+        ({"correlations": []}, "correlations is empty"),
+        ({"min_cosine": 99.99}, "from 0 to 1"),
+        ({"max_nmse": float("nan")}, "finite"),
+        ({"tokens": 1.5}, "tokens has 1.5"),
+        ({"dtype": "int8"}, "unknown dtype"),
+        ({"framework": "torch"}, "describe a kernel"),
+        ({"kernel": chunked, "chunk_sizes": 64}, "no keyword `chunk_size`"),
+        ({"kernel": chunked, "max_residual": 1e-3}, "does not show its inverse"),
+        ({"kernel": chunked, "gradients": True}, "numpy cannot differentiate"),
+        ({"kernel": lambda *arrays, **options: 1 / 0}, "ZeroDivisionError"),
+    ],
+)
+def test_bad_input_names_its_cause(keywords, words):
+    with pytest.raises(goldref.UsageError, match=words):
+        study(**keywords)
+
+
+def test_the_command_prints_tables_and_writes_json_and_a_plot(tmp_path, capsys):
+    pytest.importorskip("matplotlib")
+    sweep = "--precisions bf16x1,bf16x3 --chunk-sizes 8,16 --qk-norm on --decays 0.01 --correlations 0 --max-nmse 1e-8"
+    command = ["study", *sweep.split(), "--tokens=32", "--head-dim=16", "--segments=2"]
+    assert main([*command, "--json", str(tmp_path / "a.json"), "--plot", str(tmp_path / "a.png")]) == 0
+    assert capsys.readouterr().out.split()[-6:] == ["on", "0.01", "0.0", "doubling", "bf16x3", "bf16x3"]
+    written = json.loads((tmp_path / "a.json").read_text())
+    assert (written["format"], len(written["rows"])) == ("goldref-study", 8)
+    assert [row["meets_target"] for row in written["rows"]] == [False, True] * 4
+    assert {entry["precision"] for entry in written["cheapest"]} == {"bf16x3"}
+    assert (tmp_path / "a.png").read_bytes().startswith(b"\x89PNG")
+    assert main([*command, "--precisions", "bf16x1"]) == 1
+    assert main([*command, "--inverses", "lu"]) == 2
