@@ -1,16 +1,22 @@
 """The gradients of moe, and their cases. Each keeps a margin at rank top_k, where the choice has no gradient."""
 
 from collections.abc import Iterator
+from dataclasses import replace
 from functools import partial
 
 from goldref.conformance import edges
 from goldref.conformance.invariants import WIDE, repeatable, viewed
 from goldref.conformance.moe import families as f
+from goldref.conformance.moe import variants as v
 from goldref.conformance.moe.op import Moe
 from goldref.judge.backward import Gradients
+from goldref.judge.call import Call, Outputs
 from goldref.judge.case import Case, CaseMaker
 from goldref.judge.draw import Draw
+from goldref.judge.op import Conventions
+from goldref.reference.arithmetic import Arithmetic
 from goldref.reference.formats import Array
+from goldref.reference.routing import choose_experts
 
 _case = CaseMaker("moe", f.normal, f.Sizes())
 
@@ -18,6 +24,14 @@ _case = CaseMaker("moe", f.normal, f.Sizes())
 def _positive(draw: Draw, s: f.Sizes) -> Array:
     """Makes the gradients of the weights long sums of one sign."""
     return draw.cast(draw.uniform(s.T, s.H, low=0.5))
+
+
+def _some_gates_saturated(draw: Draw, s: f.Sizes) -> Call:
+    """Gates near -256, 1 and 256. None is near -90, where SiLU still fits float32 and honest kernels make it 0."""
+    call = f.gates_near(1)(draw, s)
+    w_gate = call.wide("w_gate")
+    w_gate[:, 0::3, 0], w_gate[:, 2::3, 0] = -256, 256
+    return call.with_(w_gate=w_gate)
 
 
 def _hunting(kind: str) -> partial[Case]:
@@ -38,12 +52,17 @@ def cases() -> Iterator[Case]:
     yield case("gradients-scale-8", f.scaled(8))
     yield case("gradients-scale-300", f.scaled(300), dtypes=WIDE)
     # exp(-gate) overflows. The output survives that, and a gradient that multiplies by it does not.
-    yield case("gradients-saturated-gates", f.saturated_gates, dtypes=WIDE)
+    yield case("gradients-saturated-gates", _some_gates_saturated)
     yield _hunting("mask-sentinel")("gradients-zero-tokens", f.some_zero_tokens)
 
     case = _hunting("option")
     yield case("gradients-unnormalised", renormalize=False)
     yield case("gradients-top-6", top_k=6)
+
+    yield case("gradients-shared-gated", **v.GATED_SHARED)
+    yield case("gradients-deepseek", E=8, **v.deepseek(2, 1))
+    # In a half type, honest rounding takes some gates across the limit, where their gradient jumps.
+    yield case("gradients-gpt-oss", f.scaled(4), dtypes=("float32",), **v.GPT_OSS)
 
     case = _hunting("routing")
     yield case("gradients-logits-shifted", f.routed(shift=200))
@@ -59,8 +78,16 @@ def cases() -> Iterator[Case]:
 
 
 class MoeGradients(Gradients, Moe):
-    differentiated = Moe.arrays
+    differentiated = (*Moe.arrays, *v.GATED_SHARED, *v.BIASES)
     case_groups = (cases,)  # type: ignore[assignment]  # mypy holds it to the length of the op's own.
+
+    def both_ways(
+        self, ar: Arithmetic, call: Call, conventions: Conventions | None = None, form: str | None = None
+    ) -> tuple[Outputs, Outputs]:
+        """The choice of experts has no gradient, so it is made beforehand."""
+        routing = (call.options.get(name, self.features[name]) for name in ("scoring", "selection_bias", "groups"))
+        experts = choose_experts(call["router_logits"], call["top_k"], *routing)
+        return super().both_ways(ar, replace(call, hints={"experts": experts}), conventions, form)
 
 
 GRADIENTS = MoeGradients()

@@ -53,7 +53,8 @@ class Moe(Op):
             call = _exchange_gate_and_up(call)
         if conventions.get("weights") == "in-out":
             # Blocks always run along the inputs.
-            matrices = [name for name in call.tensors if name.startswith(("w_", "shared_")) and call[name].ndim > 1]
+            names = (*call.arrays, *call.options)
+            matrices = [name for name in names if name.startswith(("w_", "shared_")) and call[name].ndim > 1]
             call = call.with_(**{name: call[name].mT for name in matrices if call[name].dtype != np.uint8})
         return call
 

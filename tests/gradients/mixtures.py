@@ -41,6 +41,55 @@ class Mixture:
         return weight * self.linear(hidden, w_down)
 
 
+def every_variant(
+    x,
+    router_logits,
+    w_gate,
+    w_up,
+    w_down,
+    *,
+    top_k,
+    renormalize=True,
+    shared_gate=None,
+    shared_up=None,
+    shared_down=None,
+    shared_router=None,
+    scoring="softmax",
+    selection_bias=None,
+    groups=None,
+    routed_scale=1.0,
+    activation="swiglu",
+    b_gate=None,
+    b_up=None,
+    b_down=None,
+):
+    """Every expert on every token, in float32, with a weight of zero for those not chosen."""
+    dtype, x = x.dtype, x.float()
+    scores = router_logits.sigmoid() if scoring == "sigmoid" else router_logits.softmax(-1)
+    preferences = scores if selection_bias is None else scores + selection_bias
+    if groups is not None:
+        grouped = preferences.unflatten(1, (groups[0], -1))
+        best = grouped.topk(2).values.sum(-1)
+        preferences = grouped.where((best >= best.topk(groups[1]).values[:, -1:])[..., None], -torch.inf).flatten(1)
+    weights = scores * torch.zeros_like(scores).scatter(1, preferences.topk(top_k).indices, 1)
+    weights = routed_scale * weights / (weights.sum(-1, keepdim=True) if renormalize else 1)
+
+    def linear(x, w, bias=None):
+        return x @ w.float().mT + (0 if bias is None else bias[:, None])
+
+    def hidden(gate, up):
+        if activation == "swiglu":
+            return silu(gate) * up
+        return silu(1.702 * gate.clamp(max=7)) / 1.702 * (up.clamp(-7, 7) + 1)
+
+    shares = linear(hidden(linear(x, w_gate, b_gate), linear(x, w_up, b_up)), w_down, b_down)
+    out = (weights.T[..., None] * shares).sum(0)
+    if shared_gate is not None:
+        opening = 1 if shared_router is None else linear(x, shared_router[None]).sigmoid()
+        out = out + opening * linear(hidden(linear(x, shared_gate), linear(x, shared_up)), shared_down)
+    return out.to(dtype)
+
+
 class WeightsHidden(Mixture):
     def share(self, hidden, weight, w_down):
         return self.linear(weight * hidden, w_down)

@@ -13,6 +13,7 @@ HONEST = {
     "delta_rule-chunked-64-narrow": ("delta_rule", delta_rules.Chunked(narrow=True)),
     "delta_rule-chunked-128": ("delta_rule", delta_rules.Chunked(size=128)),
     "moe-float32": ("moe", mixtures.Mixture()),
+    "moe-dense": ("moe", mixtures.every_variant),
     "moe-narrow": ("moe", mixtures.Mixture(narrow=True)),
     "moe-weights-hidden-narrow": ("moe", mixtures.WeightsHidden(narrow=True)),
 }

@@ -13,12 +13,12 @@ from goldref.registry import load_op
 TINY = {
     "delta_rule": {"B": 1, "T": 5, "Hk": 1, "Hv": 2, "K": 3, "V": 2},
     "sdpa": {"B": 1, "Hq": 2, "Hkv": 1, "Lq": 4, "Lk": 5, "D": 2, "Dv": 3},
-    "moe": {"T": 4, "E": 3, "H": 3, "I": 2},
+    "moe": {"T": 3, "E": 4, "H": 2, "I": 2},
 }
 CASES = {
     "delta_rule": ["normal", "both-states", "final-state-alone", "packed", "l2norm-norm-0.002", "strong-decay"],
     "sdpa": ["normal", "every-option", "empty-rows", "additive-mask"],
-    "moe": ["normal", "unnormalised", "saturated-gates", "zero-tokens"],
+    "moe": ["normal", "unnormalised", "saturated-gates", "zero-tokens", "shared-gated", "deepseek", "gpt-oss"],
 }
 STEP = 2.0**-70
 
