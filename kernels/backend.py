@@ -27,7 +27,8 @@ class Kernel:
         framework: "numpy", "torch", "jax" or "mlx".
         device: Where the framework is to put the inputs; None for its default.
         dtypes: The input dtypes it supports.
-        precision: Names of presets, such as "tf32", for whatever differs from the default precision.
+        precision: Names of presets, such as "tf32", or dicts of a Precision's fields, for whatever differs from the
+            default precision.
         conventions: Where it differs from the op's canonical meaning, such as {"alignment": "top-left"}.
         form: The one algorithm to be held to, such as "recurrent"; None for the envelope of them all.
         deterministic: Whether repeated calls promise the same bits.
@@ -43,7 +44,7 @@ class Kernel:
     framework: str = "numpy"
     device: str | None = None
     dtypes: tuple[str, ...] = DTYPES
-    precision: tuple[str, ...] = ()
+    precision: tuple[str | Mapping[str, Any], ...] = ()
     conventions: Mapping[str, str] = field(default_factory=dict)
     form: str | None = None
     deterministic: bool = False

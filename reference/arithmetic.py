@@ -74,6 +74,18 @@ class PeakArithmetic(Arithmetic):
         return x
 
 
+class TroughArithmetic(Arithmetic):
+    """float64 that records, at each site, the peak of the smallest row that is not zero."""
+
+    def __init__(self) -> None:
+        self.troughs: dict[Site, float] = {}
+
+    def store(self, site: Site, x: Array) -> Array:
+        rows = np.max(np.abs(np.atleast_1d(x)), axis=-1, initial=0.0)
+        self.troughs[site] = float(np.min(rows, where=rows > 0, initial=self.troughs.get(site, np.inf)))
+        return x
+
+
 class MpArithmetic(Arithmetic):
     """Object arrays of mpmath numbers, in a context of their own so that mpmath's global precision is left alone."""
 

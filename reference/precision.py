@@ -3,6 +3,7 @@
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field, fields, replace
 from enum import Enum, auto
+from typing import Any
 
 from goldref.reference.formats import FLOAT32, FORMATS, Format
 
@@ -43,7 +44,8 @@ class Precision:
     By default, float32 inputs keep everything in float32. With half inputs, the operands of matrix products and stored
     activations may be rounded to that type, while sums, scores, norms, gates and carried state are float32.
 
-    A declared format changes the significand only. It never excuses an overflow; only a ceiling does.
+    A declared format changes the significand only. It never excuses an overflow; only a ceiling does. Nor an
+    underflow; only a floor does.
 
     Attributes:
         operands: The format of both operands of every matrix product.
@@ -55,6 +57,7 @@ class Precision:
         flush_subnormals: Whether float32 and bfloat16 subnormals become zero.
         sites: Formats by site name, such as {"scores": "input"}. They win over `activations`.
         ceilings: By site name, the largest magnitude that the kernel claims to handle.
+        floors: By site name, the least that the largest magnitude in each row must be, unless the row is zero.
     """
 
     operands: FormatSpec | None = None
@@ -66,6 +69,7 @@ class Precision:
     flush_subnormals: bool = False
     sites: Mapping[str, FormatSpec] = field(default_factory=dict)
     ceilings: Mapping[str, float] = field(default_factory=dict)
+    floors: Mapping[str, float] = field(default_factory=dict)
 
     def __post_init__(self) -> None:
         for spec in (self.operands, self.activations, self.accumulator, *self.sites.values()):
@@ -79,18 +83,20 @@ class Precision:
 
     @classmethod
     def of(cls, declared: "PrecisionSpec") -> "Precision":
-        """One Precision from a preset's name, a Precision, or several of them, of which the later win."""
+        """One Precision from a preset's name, a Precision, a dict of its fields, or several, of which the later win."""
         if declared is None:
             return cls()
         if isinstance(declared, Precision):
             return declared
+        if isinstance(declared, Mapping):
+            return cls(**declared)
         if isinstance(declared, str):
             if declared not in PRESETS:
                 raise ValueError(f"unknown precision {declared!r}; use a Precision or one of {', '.join(PRESETS)}")
             return PRESETS[declared]
         merged = cls()
         for part in map(cls.of, declared):
-            tables = {"sites": {**merged.sites, **part.sites}, "ceilings": {**merged.ceilings, **part.ceilings}}
+            tables = {name: {**vars(merged)[name], **vars(part)[name]} for name in ("sites", "ceilings", "floors")}
             merged = replace(merged, **part._declared() | tables)  # type: ignore[arg-type]
         return merged
 
@@ -125,7 +131,7 @@ class Precision:
         return replace(chosen, min_exponent=min_exponent, flushes=flushes)
 
 
-PrecisionSpec = Precision | str | Iterable[Precision | str] | None
+PrecisionSpec = Precision | str | Mapping[str, Any] | Iterable[Precision | str | Mapping[str, Any]] | None
 
 
 def _parse_format(spec: FormatSpec, dtype: str) -> Format:

@@ -10,7 +10,7 @@ from goldref.judge.budget import Budget, Errors, Target
 from goldref.judge.call import Call, Outputs
 from goldref.judge.comparison import Comparison
 from goldref.judge.subject import Subject
-from goldref.reference.arithmetic import Arithmetic, PeakArithmetic
+from goldref.reference.arithmetic import Arithmetic, PeakArithmetic, TroughArithmetic
 from goldref.reference.formats import Array
 from goldref.reference.precision import OUTPUT, Site
 from goldref.reference.rounded import RoundedArithmetic
@@ -83,6 +83,13 @@ class Expectation:
         ar = PeakArithmetic()
         self._run(ar)
         return ar.peaks
+
+    @cached_property
+    def troughs(self) -> dict[Site, float]:
+        """At each site, the largest exact magnitude in its smallest row."""
+        ar = TroughArithmetic()
+        self._run(ar)
+        return ar.troughs
 
     def undithered(self) -> Outputs:
         """The outputs when everything is rounded just as declared, which leaves representable values alone."""

@@ -53,7 +53,7 @@ class Subject:
         for name, choice in self.conventions.items():
             require_choice(f"{op.name} convention", name, op.conventions)
             require_choice(name, choice, op.conventions[name])
-        for site in (*self.precision.sites, *self.precision.ceilings):
+        for site in (*self.precision.sites, *self.precision.ceilings, *self.precision.floors):
             require_choice(f"{op.name} site", site, [site.name for site in op.sites])
         if self.form is not None:
             require_choice(f"{op.name} form", self.form, op.forms)

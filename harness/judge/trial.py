@@ -133,10 +133,13 @@ class Trial:
         self.notes.append("bits drift between equal calls, within budget")
 
     def _out_of_range(self, expectation: Expectation, call: Call) -> str:
-        """Why no kernel can be blamed here, if that is so. Raises if it is this kernel's own ceiling that is passed."""
+        """Why no kernel can be blamed here, if that is so. Raises if it is this kernel's own limit that is passed."""
         for site, peak in expectation.peaks.items():
             if peak > (ceiling := self.subject.precision.ceilings.get(site.name, np.inf)):
                 raise UnsupportedError(f"{site.name} reaches {peak:.3g}, above its declared ceiling of {ceiling:.3g}")
+        for site, trough in expectation.troughs.items() if self.subject.precision.floors else ():
+            if trough < (floor := self.subject.precision.floors.get(site.name, 0.0)):
+                raise UnsupportedError(f"{site.name} falls to {trough:.3g}, below its declared floor of {floor:.3g}")
         for site, peak in expectation.peaks.items():
             if peak > site.default_format(call.dtype).largest:
                 return f"the exact {site.name} reaches {peak:.3g}, which its default format cannot hold"
