@@ -3,6 +3,7 @@
 import os
 from collections.abc import Sequence
 from contextlib import suppress
+from dataclasses import replace
 from functools import partial
 from importlib.metadata import version
 from pathlib import Path
@@ -15,6 +16,7 @@ from goldref.kernels.vulkan.gdn_layer import layer_for
 from goldref.kernels.vulkan.gpu import Gpu
 from goldref.kernels.vulkan.matmul import matmul
 from goldref.kernels.vulkan.moe import moe
+from goldref.kernels.vulkan.planes import FLOAT16_PLANES
 from goldref.kernels.vulkan.polar_express import polar_express
 from goldref.kernels.vulkan.self_test import self_test
 from goldref.kernels.vulkan.source import SHADERS
@@ -98,7 +100,7 @@ class VulkanBackend(Backend):
 
     def kernels(self) -> Sequence[Kernel]:
         functions = {f.__name__: partial(f, self.gpu) for f in (matmul, sdpa, delta_rule, moe, polar_express)}
-        return [
+        kernels = [
             Kernel(
                 "wgsl",
                 op,
@@ -108,6 +110,13 @@ class VulkanBackend(Backend):
                 deterministic=True,
             )
             for op, function in (functions | {"gdn_layer": layer_for(self.gpu)}).items()
+        ]
+        (plain,) = (kernel for kernel in kernels if kernel.op == "moe")
+        return kernels + [
+            replace(
+                plain, name=name, function=partial(plain.function, planes=x), precision=plain.precision + x.precision
+            )
+            for name, x in FLOAT16_PLANES.items()
         ]
 
 

@@ -7,9 +7,10 @@ import numpy as np
 from goldref.kernels.shapes import matmul_shape
 from goldref.kernels.vulkan.gpu import Array, Gpu, Tensor, common_dtype
 from goldref.kernels.vulkan.product import cut_strips, launch_product, tile_side
+from goldref.kernels.vulkan.weights import weight_arguments
 
 
-def _matrix_numbers(tensor: Tensor) -> Array:
+def _matrix_numbers(tensor: Tensor | Array) -> Array:
     return np.arange(math.prod(tensor.shape[:-2])).reshape(tensor.shape[:-2])
 
 
@@ -46,8 +47,20 @@ def multiply(
     return c
 
 
-def matmul(gpu: Gpu, a: Array, b: Array) -> Array:
-    """a [..., M, K] @ b [..., K, N], summed in float32."""
+def _multiply_blocks(gpu: Gpu, a: Array, b: Array, quantization: str) -> Tensor:
+    batch, rows, columns, depth = matmul_shape(a, b, quantization)
+    c = gpu.zeros((*batch, rows, columns), a.dtype)
+    side = tile_side(gpu, min(rows, columns))
+    strips = cut_strips(gpu, side, rows=rows, left_starts=rows * _matrix_numbers(a), matrices=_matrix_numbers(b))
+    arguments = {"right_is_transposed": True, "a": gpu.upload(a), "c": c, **weight_arguments(gpu, [quantization], b=b)}
+    launch_product(gpu, "matmul_blocks", common_dtype(a=a), strips, depth=depth, columns=columns, **arguments)
+    return c
+
+
+def matmul(gpu: Gpu, a: Array, b: Array, *, quantization: str | None = None) -> Array:
+    """a [..., M, K] @ b [..., K, N], summed in float32. A quantised b is [..., N, bytes]."""
+    if quantization is not None:
+        return gpu.download(_multiply_blocks(gpu, a, b, quantization))
     matmul_shape(a, b)
     common_dtype(a=a, b=b)
     return gpu.download(multiply(gpu, gpu.upload(a), gpu.upload(b)))

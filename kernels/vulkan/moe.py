@@ -4,7 +4,9 @@ import numpy as np
 
 from goldref.kernels.shapes import moe_shape
 from goldref.kernels.vulkan.gpu import Array, Gpu, Tensor, ceil_div, common_dtype, quads, require_short_loops
+from goldref.kernels.vulkan.planes import FLOAT32_PLANES, Planes
 from goldref.kernels.vulkan.product import cut_strips, launch_product, tile_side
+from goldref.kernels.vulkan.weights import weight_arguments
 
 
 def _route(gpu: Gpu, router_logits: Array, top_k: int, renormalize: bool) -> tuple[Array, Tensor]:
@@ -30,10 +32,13 @@ def moe(
     *,
     top_k: int,
     renormalize: bool = True,
+    quantization: tuple[str, str, str] | None = None,
+    planes: Planes = FLOAT32_PLANES,
 ) -> Array:
-    """The sum over each token's top_k experts of weight * w_down (silu(w_gate x) * (w_up x)), in float32."""
-    shape = moe_shape(x, router_logits, w_gate, w_up, w_down, top_k)
-    dtype = common_dtype(x=x, w_gate=w_gate, w_up=w_up, w_down=w_down)
+    """The sum over each token's top_k experts of weight * w_down (silu(w_gate x) * (w_up x)), summed in float32."""
+    shape = moe_shape(x, router_logits, w_gate, w_up, w_down, top_k, quantization)
+    dtype = common_dtype(x=x) if quantization else common_dtype(x=x, w_gate=w_gate, w_up=w_up, w_down=w_down)
+    stored = {"weights": "blocks" if quantization else "dense"}
     choices, weights = _route(gpu, router_logits, top_k, renormalize)
 
     routes = gpu.upload(np.argsort(choices, kind="stable").astype(np.uint32))
@@ -55,9 +60,9 @@ def moe(
         top_k=top_k,
         routes=routes,
         x=gpu.upload(x),
-        w_gate=gpu.upload(w_gate),
-        w_up=gpu.upload(w_up),
         hidden=hidden,
+        constants=stored,
+        **weight_arguments(gpu, quantization and quantization[:2], w_gate=w_gate, w_up=w_up),
     )
     expert_outputs = gpu.zeros((choices.size, shape.hidden))
     launch_product(
@@ -69,17 +74,18 @@ def moe(
         columns=shape.hidden,
         right_is_transposed=True,
         routes=routes,
-        hidden=hidden,
-        w_down=gpu.upload(w_down),
         expert_outputs=expert_outputs,
+        constants=stored | {"plane": planes.format},
+        **planes.hold(gpu, "hidden", hidden),
+        **weight_arguments(gpu, quantization and quantization[2:], w_down=w_down),
     )
     out = gpu.zeros(x.shape, x.dtype)
-    gpu.shader("moe_combine", dtype=dtype).launch_threads(
+    gpu.shader("moe_combine", dtype=dtype, plane=planes.format).launch_threads(
         out.quads,
         hidden_quads=quads(shape.hidden),
         top_k=top_k,
         weights=weights,
-        expert_outputs=expert_outputs,
         out=out,
+        **planes.hold(gpu, "expert_outputs", expert_outputs),
     )
     return gpu.download(out)

@@ -1,5 +1,6 @@
 """The host's side of product.wgsl: choosing a tile, cutting rows into strips and the depth into spans."""
 
+from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Any
 
@@ -44,14 +45,22 @@ def cut_strips(gpu: Gpu, side: int, *, rows: ArrayLike, left_starts: ArrayLike, 
 
 
 def launch_product(
-    gpu: Gpu, name: str, dtype: str, strips: Strips, *, depth: int, columns: int, **arguments: Any
+    gpu: Gpu,
+    name: str,
+    dtype: str,
+    strips: Strips,
+    *,
+    depth: int,
+    columns: int,
+    constants: Mapping[str, str] | None = None,
+    **arguments: Any,
 ) -> None:
-    """Run a shader that includes product.wgsl. `arguments` are its own, and `right_is_transposed`."""
+    """Run a shader that includes product.wgsl. `constants` and `arguments` are its own, and `right_is_transposed`."""
     column_tiles = ceil_div(columns, 4 * strips.side)
     groups = strips.table.shape[0] * column_tiles
     carry = gpu.zeros((groups if quads(depth) > SPAN_QUADS else 0, strips.side**2, 16))
     for first_quad in range(0, quads(depth), SPAN_QUADS):
-        gpu.shader(name, dtype=dtype, side=strips.side).launch(
+        gpu.shader(name, dtype=dtype, side=strips.side, **constants or {}).launch(
             groups,
             strips=strips.table,
             carry=carry,

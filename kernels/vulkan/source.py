@@ -30,12 +30,12 @@ class Source:
     uniforms: Mapping[int, np.dtype[np.void]]
 
 
-def _expand(folder: Path, filename: str, included: set[str]) -> str:
+def _expand(folder: Path, filename: str, included: set[str], constants: Mapping[str, object]) -> str:
     if filename in included:
         return ""
     included.add(filename)
-    text = (folder / filename).read_text(encoding="utf-8")
-    return _INCLUDE.sub(lambda match: _expand(folder, match[1], included), text)
+    text = Template((folder / filename).read_text(encoding="utf-8")).substitute(constants)
+    return _INCLUDE.sub(lambda match: _expand(folder, match[1], included, constants), text)
 
 
 def _layout(code: str, struct: str) -> np.dtype[np.void]:
@@ -44,7 +44,7 @@ def _layout(code: str, struct: str) -> np.dtype[np.void]:
 
 
 def load(folder: Path, name: str, constants: Mapping[str, object]) -> Source:
-    code = Template(_expand(folder, f"{name}.wgsl", set())).substitute(constants)
+    code = _expand(folder, f"{name}.wgsl", set(), constants)
     bindings = _BINDING.findall(code)
     return Source(
         code,

@@ -1,6 +1,7 @@
 """The vulkan backend's choice of device, its self-test, its shaders under the driver, and the platform's limits."""
 
 import re
+from collections import ChainMap
 from itertools import product
 from types import SimpleNamespace
 
@@ -17,7 +18,10 @@ from tests.backends.edited_shaders import edited_copy
 from tests.backends.vulkan_emulation import emulated
 
 TEXTS = {path.stem: path.read_text(encoding="utf-8") for path in sorted(SHADERS.glob("*.wgsl"))}
+CHOICES = {"weights": ("dense", "blocks"), "plane": ("float32", "float16")}
+PARTS = [f"{constant}_{choice}" for constant, choices in CHOICES.items() for choice in choices]
 ENTRY_POINTS = [name for name in TEXTS if not any(f'#include "{name}.wgsl"' in text for text in TEXTS.values())]
+ENTRY_POINTS = [name for name in ENTRY_POINTS if name not in PARTS]
 
 
 def edited_shaders(folder, name, old, new):
@@ -31,7 +35,7 @@ def vulkan():
 
 @pytest.fixture(scope="module")
 def ops(vulkan):
-    return SimpleNamespace(**{kernel.op: kernel.function for kernel in vulkan.kernels()})
+    return SimpleNamespace(**{kernel.op: kernel.function for kernel in vulkan.kernels() if kernel.name == "wgsl"})
 
 
 def adapter(name, kind, slot=0):
@@ -115,8 +119,9 @@ def variants(name):
         [{"dtype": dtype} for dtype in DTYPES] if "formats" in files else [{}],
         [{"side": side} for side in SIDES] if "tile" in files else [{}],
         [{"lanes": lanes, "columns": columns} for lanes, columns in WORKGROUPS] if name == "delta_rule" else [{}],
+        *([{constant: x} for x in choices] for constant, choices in CHOICES.items() if f"${constant}" in TEXTS[name]),
     ]
-    return [dtype | side | workgroup for dtype, side, workgroup in product(*axes)]
+    return [dict(ChainMap(*constants)) for constants in product(*axes)]
 
 
 @pytest.mark.parametrize("name", ENTRY_POINTS)

@@ -2,6 +2,7 @@
 // One thread a quad of the output.
 #include "formats.wgsl"
 #include "grid.wgsl"
+#include "plane_$plane.wgsl"
 
 struct Params {
     hidden_quads: u32,
@@ -10,11 +11,11 @@ struct Params {
 
 @group(0) @binding(0) var<uniform> params: Params;
 @group(0) @binding(1) var<storage> weights: array<f32>;  // [T, top_k]
-@group(0) @binding(2) var<storage> expert_outputs: array<vec4f>;  // [T, top_k, H]
+@group(0) @binding(2) var<storage> expert_outputs: array<Plane>;  // [T, top_k, H]
 @group(0) @binding(3) var<storage, read_write> out: array<Quad>;
 
 fn load_expert_output(route: u32, quad: u32) -> vec4f {
-    return expert_outputs[route * params.hidden_quads + quad];
+    return widen_plane(route, expert_outputs[route * params.hidden_quads + quad]);
 }
 
 @compute @workgroup_size(THREADS)

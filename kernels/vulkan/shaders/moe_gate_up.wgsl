@@ -3,6 +3,7 @@
 #include "formats.wgsl"
 #include "functions.wgsl"
 #include "product.wgsl"
+#include "weights_$weights.wgsl"
 
 struct Params {
     intermediate: u32,
@@ -12,8 +13,8 @@ struct Params {
 @group(0) @binding(3) var<uniform> params: Params;
 @group(0) @binding(4) var<storage> routes: array<u32>;  // token * top_k + rank, sorted by expert.
 @group(0) @binding(5) var<storage> x: array<Quad>;
-@group(0) @binding(6) var<storage> w_gate: array<Quad>;
-@group(0) @binding(7) var<storage> w_up: array<Quad>;
+@group(0) @binding(6) var<storage> w_gate: array<Weights>;
+@group(0) @binding(7) var<storage> w_up: array<Weights>;
 // float32, since an activation can overflow float16 when the output does not.
 @group(0) @binding(8) var<storage, read_write> hidden: array<vec2f>;
 
@@ -21,12 +22,11 @@ fn load_x(token: u32, quad: u32) -> vec4f {
     return decode(x[token * quads_of(product.depth) + quad]);
 }
 
-fn load_gate_weights(row: u32, quad: u32) -> vec4f {
-    return decode(w_gate[row * quads_of(product.depth) + quad]);
-}
-
-fn load_up_weights(row: u32, quad: u32) -> vec4f {
-    return decode(w_up[row * quads_of(product.depth) + quad]);
+fn stored_weights(source: u32, index: u32) -> Weights {
+    if source == 0u {
+        return w_gate[index];
+    }
+    return w_up[index];
 }
 
 fn store_hidden(row: u32, pair: u32, activations: vec2f) {
@@ -42,10 +42,7 @@ fn load_right(expert: u32, column: u32, quad: u32) -> vec4f {
     if unit >= params.intermediate {
         return vec4f();
     }
-    if column % 4u < 2u {
-        return load_gate_weights(expert * params.intermediate + unit, quad);
-    }
-    return load_up_weights(expert * params.intermediate + unit, quad);
+    return load_weights(column % 4u / 2u, expert * params.intermediate + unit, quad);
 }
 
 fn store_result(row: u32, quad: u32, sum: vec4f) {
