@@ -11,6 +11,7 @@ from typing import TYPE_CHECKING
 if TYPE_CHECKING:
     from goldref.analysis.equivalence import equivalent
     from goldref.analysis.probe import probe
+    from goldref.analysis.range import measure_range
     from goldref.analysis.study.sweep import study
     from goldref.api import check
     from goldref.diagnosis.finding import Diagnosis
@@ -28,6 +29,7 @@ __all__ = [
     "Verdict",
     "check",
     "equivalent",
+    "measure_range",
     "probe",
     "study",
 ]
@@ -42,6 +44,7 @@ _HOMES = {
     "Verdict": "judge.verdict",
     "check": "api",
     "equivalent": "analysis.equivalence",
+    "measure_range": "analysis.range",
     "probe": "analysis.probe",
     "study": "analysis.study.sweep",
 }

@@ -16,6 +16,7 @@ COMMANDS = (
     "diff",
     "cases",
     "probe",
+    "range",
     "bench",
     "study",
 )

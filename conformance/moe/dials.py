@@ -19,7 +19,7 @@ def _shifting_logits(name: str, sign: int) -> Dial:
 DIALS = (
     _scaling(_case("x"), "x"),
     _scaling(_case("x-against-weights"), "x", against=("w_gate", "w_up")),
-    _scaling(_case("hidden"), "x", against=("w_down",)),
+    _scaling(_case("gate"), "w_gate", against=("w_down",)),
     _scaling(_case("up"), "w_up", against=("w_down",)),
     _scaling(_case("gate-against-up"), "w_gate", against=("w_up",)),
     # One expert with a weight of 1 makes the output as large as the down sums, and an average of many far less.

@@ -3,7 +3,7 @@
 import math
 from collections.abc import Callable, Collection, Iterable, Sequence
 from dataclasses import dataclass, replace
-from itertools import product
+from itertools import groupby, product
 
 from goldref.diagnosis.range_readings import Gauge, Reading
 from goldref.diagnosis.range_suspects import Suspect, find_suspects
@@ -49,7 +49,8 @@ class Limit:
     def cause(self) -> str:
         if not self.suspects:
             return "no intermediate explains it"
-        places = "; ".join(map(str, self.suspects))
+        alike = groupby(self.suspects, key=lambda suspect: suspect.movement)
+        places = "; ".join(f"{' or '.join(x.name for x in group)} {movement}" for movement, group in alike)
         return places if self.site else f"cannot tell which of these gives out ({places})"
 
     def __str__(self) -> str:
@@ -80,7 +81,8 @@ class Sweep:
 def dials_of(op: Op) -> tuple[Dial, ...]:
     if op.dials:
         return op.dials
-    ordinary = min((case for case in op.cases() if case.kind == "ordinary"), key=lambda case: case.work)
+    plain = (case for case in op.cases() if case.kind == "ordinary" and not case.options)
+    ordinary = min(plain, key=lambda case: case.work)
     return tuple(scaling(replace(ordinary, name=name, golden=False), name) for name in op.arrays)
 
 

@@ -47,10 +47,11 @@ class Suspect(NamedTuple):
                 return f"the largest {name}" + (f" times 2^{power}" if power else "")
         return ""
 
-    def __str__(self) -> str:
+    @property
+    def movement(self) -> str:
         if self.landmark:
-            return f"{self.name} passes {self.holds:.3g}, {self.landmark}"
-        return f"{self.name} {'grows' if self.grows else 'falls'} from {self.holds:.3g} to {self.fails:.3g}"
+            return f"passes {self.holds:.3g}, {self.landmark}"
+        return f"{'grows' if self.grows else 'falls'} from {self.holds:.3g} to {self.fails:.3g}"
 
 
 def find_suspects(

@@ -21,10 +21,16 @@ class Dial(NamedTuple):
     case: Case
     meaning: str
     turn: Turn
+    #: Its name, if that is not its case's.
+    label: str = ""
 
     @property
     def name(self) -> str:
-        return self.case.name
+        return self.label or self.case.name
+
+    def on(self, case: Case) -> "Dial":
+        """The same dial, for other inputs."""
+        return self._replace(case=case, label=self.name)
 
 
 def multiplied(call: Call, name: str, factor: float) -> Call:

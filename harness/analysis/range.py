@@ -1,0 +1,165 @@
+"""Where does a kernel overflow, and where does it underflow?"""
+
+import math
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass
+from numbers import Integral, Real
+from typing import Unpack
+
+from goldref.api import whole_seed
+from goldref.declare import Declarations, KernelLike, declare
+from goldref.diagnosis.range_limits import Limit, Sweep, dials_of, find_limits
+from goldref.diagnosis.range_readings import Gauge, Reading
+from goldref.errors import UsageError, require_choice
+from goldref.judge.case import Case
+from goldref.judge.dial import Dial
+from goldref.judge.op import Op
+from goldref.judge.subject import Subject
+from goldref.judge.verdict import Verdict
+from goldref.reference.formats import DTYPES
+from goldref.terminal import table, with_progress
+
+SCALES = (1.0, 30.0, 100.0, 300.0, 1000.0)
+
+
+@dataclass(frozen=True, repr=False)
+class Range:
+    """What `measure_range` returns.
+
+    Attributes:
+        dial: The one that `rows` turn.
+        rows: One reading for each scale that was asked for.
+        sweeps: The search along each dial, starting with `dial`; none if there was no search.
+    """
+
+    subject: Subject
+    dtype: str
+    seed: int
+    dial: Dial
+    inputs: str
+    rows: tuple[Reading, ...]
+    sweeps: tuple[Sweep, ...]
+
+    @property
+    def ceiling(self) -> Limit | None:
+        """Along `dial`; None if the kernel outlasts what can be judged, or there was no search."""
+        return _real(self.sweeps[0].ceiling) if self.sweeps else None
+
+    @property
+    def floor(self) -> Limit | None:
+        return _real(self.sweeps[0].floor) if self.sweeps else None
+
+    @property
+    def readings(self) -> list[Reading]:
+        """All that were taken along `dial`, by scale."""
+        taken = {x.scale: x for x in (*self.rows, *(self.sweeps[0].readings if self.sweeps else ()))}
+        return [taken[scale] for scale in sorted(taken)]
+
+    @property
+    def passed(self) -> bool:
+        """Some answer was right, and every wrong one has an excuse."""
+        readings = [*self.rows, *(reading for sweep in self.sweeps for reading in sweep.readings)]
+        return any(x.right for x in readings) and not any(x.verdict is Verdict.FAIL for x in readings)
+
+    @property
+    def moving_sites(self) -> list[str]:
+        """Those that `dial` changes, or all of them if there is one reading."""
+        peaks = [x.peaks for x in self.readings if x.peaks]
+        names = dict.fromkeys(name for x in peaks for name in x if not name.startswith("input "))
+        return [name for name in names if len(peaks) == 1 or len({x.get(name) for x in peaks}) > 1]
+
+    def __str__(self) -> str:
+        subject, sites = self.subject, self.moving_sites
+        rows = [
+            (
+                f"{x.scale:g}",
+                *(_figure(x.peaks.get(site, math.nan)) for site in sites),
+                f"{x.non_finite} of {x.outputs}" if x.outputs else "-",
+                _figure(x.nmse),
+                _figure(x.ratio),
+                x.verdict,
+            )
+            for x in self.rows
+        ]
+        lines = [
+            f"{subject.op.name} {subject.name} in {self.dtype}, seed {self.seed}, {subject.declarations}",
+            f"inputs: {self.inputs}",
+            f"the largest exact magnitude at each site, for {self.dial.meaning}:",
+            table(("s", *sites, "not finite", "NMSE", "error/budget", "verdict"), rows),
+            *(f"s = {x.scale:g}: {x.message}" for x in self.rows if not x.right and x.verdict is not Verdict.FAIL),
+        ]
+        for sweep in self.sweeps:
+            findings = list(map(str, sweep.limits)) or [f"no right answer to start from: {sweep.start.message}"]
+            lines += [f"\n{sweep.dial.name}", *(f"  {finding}" for finding in findings)]
+        return "\n".join(lines)
+
+
+def _real(limit: Limit | None) -> Limit | None:
+    return limit if limit and limit.beyond.wrong else None
+
+
+def _figure(x: float) -> str:
+    return f"{x:.3g}" if math.isfinite(x) else "-"
+
+
+def measure_range(
+    op: str,
+    kernel: KernelLike,
+    *,
+    dtype: str = "float32",
+    seed: int = 0,
+    scales: Iterable[float] = SCALES,
+    dials: str | Sequence[str] | None = None,
+    case: str | None = None,
+    sizes: Mapping[str, int] | None = None,
+    search: bool = True,
+    **declarations: Unpack[Declarations],
+) -> Range:
+    """Tabulate a kernel at several input scales, then bisect for its ceiling and floor and name what gives out there.
+
+    Args:
+        scales: The rows of the table, along the first dial.
+        dials: The op's ways of scaling its inputs, by name. By default all of them, or with `case` only the first.
+        case: The name of a case whose inputs are scaled, in place of each dial's own small ones.
+        sizes: Other sizes for the inputs, such as {"H": 2048}.
+        search: Whether to bisect, or give the table alone.
+
+    Raises:
+        UsageError: If the arguments, or the kernel's signature, leave nothing to measure. A wrong kernel never raises.
+    """
+    subject = declare(op, kernel, **declarations)
+    require_choice("dtype", dtype, DTYPES)
+    seed = whole_seed(seed)
+    scales = list(scales) if isinstance(scales, Iterable) else [scales]
+    if not scales or not all(isinstance(scale, Real) and 0 < float(scale) < math.inf for scale in scales):
+        raise UsageError(f"scales is {scales!r}; give one or more positive, finite numbers")
+    chosen = _choose_dials(subject.op, dials, case, sizes or {})
+
+    gauge = Gauge(subject, chosen[0], chosen[0].case.build(dtype, seed))
+    rows = tuple(gauge.read(float(scale)) for scale in with_progress(scales, "scales"))
+    if all(row.verdict is Verdict.UNSUPPORTED and not row.wrong for row in rows):
+        raise UsageError(f"{subject.name} cannot take these inputs: {rows[0].message}. Choose others, or other sizes.")
+    sweeps = find_limits(subject, dtype, seed, chosen, progress=lambda x: with_progress(x, "dials")) if search else []
+    return Range(subject, dtype, seed, chosen[0], str(gauge.start), rows, tuple(sweeps))
+
+
+def _choose_dials(op: Op, names: str | Sequence[str] | None, case: str | None, sizes: Mapping[str, int]) -> list[Dial]:
+    offered = {dial.name: dial for dial in dials_of(op)}
+    names = [names] if isinstance(names, str) else names or list(offered)[: 1 if case else None]
+    for name in names:
+        require_choice(f"{op.name} dial", name, offered)
+    cases = {x.name: x for x in op.cases("huge")}
+    if case is not None and case not in cases:
+        raise UsageError(f"{op.name} has no case {case!r}; `goldref cases {op.name} --tier full` lists them.")
+    return [offered[name].on(_resized(cases[case] if case else offered[name].case, sizes)) for name in names]
+
+
+def _resized(case: Case, sizes: Mapping[str, int]) -> Case:
+    for name, size in sizes.items():
+        require_choice("size", name, [x for x, value in case.sizes._asdict().items() if isinstance(value, int)])
+        if not isinstance(size, Integral) or size < 1:
+            raise UsageError(f"{name} is {size!r}; give a positive whole number")
+    resized = case.resized(**sizes)
+    if not resized.sizes.valid:
+        raise UsageError(f"{resized.sizes} of {case.name} do not fit together; change the other sizes too")
+    return resized
