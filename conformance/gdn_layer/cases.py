@@ -140,7 +140,7 @@ def shapes() -> Iterator[Case]:
         yield case(f"edge-T{length}", T=length, tier="quick" if length == 257 else "full", **_ONE_HEAD)
 
     case = _case.hunting("index-overflow")
-    yield case("over-65536-projections", B=3, T=3, H=2, Hk=1, Hv=29, K=2, V=128)
+    yield case("over-65536-projections", B=9, T=1, H=2, Hk=1, Hv=29, K=2, V=128)
     yield case("edge-T70001", T=70_001, H=2, K=2, V=2, tier="full", **_ONE_HEAD)
 
 

@@ -7,12 +7,13 @@ from dataclasses import replace
 from typing import Any
 
 from goldref.kernels.backend import Backend, BackendUnavailableError, Device, Kernel
+from goldref.kernels.gdn_layer import compose
 
 EMULATE_HINT = "or pass --emulate to run the same kernels through Triton's interpreter"
 #: Multiply-adds of the largest case to interpret.
-MAX_EMULATED_WORK = {"matmul": 1e8, "sdpa": 3e7, "delta_rule": 1e7, "moe": 3e7, "polar_express": 1e8}
+MAX_EMULATED_WORK = {"matmul": 1e8, "sdpa": 3e7, "delta_rule": 1e7, "moe": 3e7, "polar_express": 1e8, "gdn_layer": 2e4}
 #: The interpreter's cost is per operation on a tile, so even small cases add up to more than a CI run can spare.
-ROTATED = ("matmul", "delta_rule", "moe", "polar_express")
+ROTATED = ("matmul", "delta_rule", "moe", "polar_express", "gdn_layer")
 #: Each worker's CUDA context takes about half a GiB, and `-n auto` on a large host would fill the card with them.
 WORKERS_PER_GPU = 16
 #: Switches of `torch.backends.cuda.matmul`. They change the baselines, and never the Triton kernels.
@@ -104,7 +105,7 @@ class CudaBackend(Backend):
         self._on_device(check_primitives)(self._device)
 
     def kernels(self) -> Sequence[Kernel]:
-        from goldref.kernels.cuda import attention, delta_rule, matmul, moe, polar_express
+        from goldref.kernels.cuda import attention, delta_rule, gdn_graph, gdn_layer, matmul, moe, polar_express
 
         def kernel(name: str, op: str, function: Callable[..., Any], **declared: Any) -> Kernel:
             return Kernel(name, op, self._on_device(function), "torch", self._device, deterministic=True, **declared)
@@ -114,6 +115,10 @@ class CudaBackend(Backend):
             half = replace(whole, name=f"{whole.name}-half", dtypes=("float16", "bfloat16"), precision=("tensor-core",))
             return [replace(whole, dtypes=("float32",)), half]
 
+        parts = gdn_layer.parts_on(self._device)
+        layers = {"triton-fused": compose(parts), "triton-unfused": compose(parts, fused=False)}
+        if self._device != "cpu":
+            layers["triton-fused-graph"] = gdn_graph.graphed(parts)
         return [
             *by_dtype(kernel("triton", "matmul", matmul.matmul)),
             kernel("triton-tf32", "matmul", matmul.matmul_tf32, dtypes=("float32",), precision=("tf32", "tensor-core")),
@@ -122,6 +127,7 @@ class CudaBackend(Backend):
             *by_dtype(kernel("triton-chunked", "delta_rule", delta_rule.chunked_delta_rule)),
             *by_dtype(kernel("triton", "moe", moe.moe)),
             *by_dtype(kernel("triton", "polar_express", polar_express.polar_express)),
+            *(twin for name, layer in layers.items() for twin in by_dtype(kernel(name, "gdn_layer", layer))),
         ]
 
     def baselines(self) -> Mapping[str, Callable[..., Any]]:

@@ -56,7 +56,10 @@ def _entry_point(launch: Callable[..., None]) -> Callable[..., Result]:
         shape = delta_rule_shape(q, k, v, g, beta, initial_state, cu_seqlens)
         out = q.new_empty(v.shape)
         # The kernels see one packed run of tokens.
-        offsets = torch.tensor(shape.offsets, dtype=torch.int64, device=q.device)
+        if cu_seqlens is None:  # Made on the device, since a CUDA graph cannot capture a copy from the host.
+            offsets = torch.arange(shape.batch + 1, device=q.device) * shape.tokens
+        else:
+            offsets = torch.tensor(shape.offsets, dtype=torch.int64, device=q.device)
         final = q.new_empty(shape.state, dtype=torch.float32)
         initial = torch.zeros_like(final) if initial_state is None else initial_state.float().contiguous()
         q, k, v, g, beta = (x.contiguous() for x in (q, k, v, g, beta))

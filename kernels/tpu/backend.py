@@ -16,7 +16,7 @@ GOOGLE = "0x1ae0"
 #: v5p, v5e, v6e and 7x. Google's disks and network cards share the vendor id; earlier chips have too little VMEM.
 TPU_CHIPS = {"0x0062", "0x0063", "0x006f", "0x0076"}
 INSTALL = 'install the runtime with `pip install ".[libtpu]"` in a clone of goldref'
-MAX_WORK = {"matmul": 3e8, "sdpa": 3e8, "delta_rule": 1e8, "moe": 3e8, "polar_express": 5e8}
+MAX_WORK = {"matmul": 3e8, "sdpa": 3e8, "delta_rule": 1e8, "moe": 3e8, "polar_express": 5e8, "gdn_layer": 1e8}
 #: These compile the most programs, and every worker compiles its own.
 ROTATED = ("delta_rule", "moe")
 

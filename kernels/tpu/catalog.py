@@ -7,6 +7,7 @@ from typing import Any
 from goldref.kernels.backend import Kernel
 from goldref.kernels.tpu.delta_forms import chunked, recurrent
 from goldref.kernels.tpu.delta_rule import delta_rule
+from goldref.kernels.tpu.gdn_layer import layer_for
 from goldref.kernels.tpu.matmul import matmul, matmul_in_passes
 from goldref.kernels.tpu.moe import moe
 from goldref.kernels.tpu.polar_express import polar_express
@@ -39,4 +40,5 @@ def kernels_for(target: Target) -> list[Kernel]:
         kernel("pallas-chunked", "delta_rule", partial(delta_rule, target, chunked)),
         kernel("pallas", "moe", partial(moe, target)),
         kernel("pallas", "polar_express", partial(polar_express, target)),
+        kernel("pallas", "gdn_layer", layer_for(target)),
     ]

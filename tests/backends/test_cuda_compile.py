@@ -16,6 +16,7 @@ from goldref.kernels.backend import SelfTestError
 from goldref.kernels.cuda.attention import sdpa
 from goldref.kernels.cuda.delta_rule import chunked_delta_rule, recurrent_delta_rule
 from goldref.kernels.cuda.emulator import compiling
+from goldref.kernels.cuda.gdn_layer import conv, gated_norm, gates
 from goldref.kernels.cuda.matmul import matmul, matmul_tf32
 from goldref.kernels.cuda.moe import moe
 from goldref.kernels.cuda.polar_express import polar_express
@@ -57,6 +58,12 @@ def polar(dtype, size):
     polar_express(*tensors(dtype, (size, size)), coefficients=[(1.875, -1.25, 0.375)], norm_scale=1.01, eps=1e-7)
 
 
+def layer_parts(dtype, tokens, heads, dim):
+    conv(*tensors(dtype, (tokens + 3, heads * dim)), *tensors("int32", (tokens, 4)), *tensors(dtype, (heads * dim, 4)))
+    gates(*tensors(dtype, *[(tokens, heads)] * 2), *tensors("float32", *[(heads,)] * 2))
+    gated_norm(*tensors(dtype, *[(tokens, heads, dim)] * 2, (dim,)), 1e-6)
+
+
 @cache
 def compiled(arch, launch, *args):
     with compiling(arch) as kernels:
@@ -70,6 +77,7 @@ MODEL_SIZED = [
     (delta_rules, 64, 128),
     (experts, 1024, 8, 512),
     (polar, 4096),
+    (layer_parts, 4096, 32, 128),
 ]
 LAUNCHES = [
     *[(launch, dtype, *sizes) for dtype in ("float32", "bfloat16") for launch, *sizes in MODEL_SIZED],
@@ -142,5 +150,6 @@ def test_sizes_of_one_compile():
         delta_rules("float16", 1, 1)
         experts("float16", 1, 1, 1)
         polar("float16", 1)
+        layer_parts("float16", 1, 1, 1)
     assert all(kernel.asm["cubin"] for kernel in kernels)
-    assert len({kernel.name for kernel in kernels}) == 11
+    assert len({kernel.name for kernel in kernels}) == 14

@@ -94,8 +94,11 @@ def test_lowering_rejects_a_bad_tile():
         lower(jax.jit(lambda: copy_tiles(TPU, own_tile, own_tile, tile=(8, 64))))
 
 
-# Addresses and the order of the grid hardly depend on the dtype.
-@pytest.mark.parametrize("name", [pytest.param(x, marks=pytest.mark.nightly) if "bfloat16" in x else x for x in RUN])
+# Addresses and the order of the grid hardly depend on the dtype, and most of the layer's launches are other ops'.
+NIGHTLY = [name for name in RUN if "bfloat16" in name or "gdn_layer" in name]
+
+
+@pytest.mark.parametrize("name", [pytest.param(x, marks=pytest.mark.nightly) if x in NIGHTLY else x for x in RUN])
 def test_stays_in_bounds_without_races_and_matches_the_emulator(name, races):
     kernel, dtype, example = RUN[name]
     arrays = example.arrays(dtype)

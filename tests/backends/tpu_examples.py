@@ -9,7 +9,7 @@ import numpy as np
 
 POLAR = {"coefficients": [(3.4445, -4.775, 2.0315)], "norm_scale": 1.01, "eps": 1e-7}
 #: The arguments that are float32 whatever the dtype.
-FLOAT32 = {"g", "beta", "sinks", "router_logits", "initial_state"}
+FLOAT32 = {"g", "beta", "sinks", "router_logits", "initial_state", "a_log", "dt_bias"}
 
 
 @dataclass(frozen=True)
@@ -77,6 +77,14 @@ def polar_express(label, *shape):
     return Example("polar_express", label, {"x": shape}, POLAR)
 
 
+def gdn_layer(label, batch, tokens, hidden, key_heads, value_heads, dim):
+    values = value_heads * dim
+    channels = 2 * key_heads * dim + values
+    shapes = {"x": (batch, tokens, hidden), "w_qkvz": (channels + values, hidden), "w_ba": (2 * value_heads, hidden)}
+    shapes |= {"w_conv": (channels, 4), "a_log": (value_heads,), "dt_bias": (value_heads,), "w_norm": (dim,)}
+    return Example("gdn_layer", label, shapes | {"w_out": (hidden, values)}, {"key_heads": key_heads, "eps": 1e-6})
+
+
 #: Within what JAX's own ops can do.
 PLAIN = [
     matmul("plain", (2, 5, 7), (7, 4)),
@@ -100,6 +108,7 @@ RAGGED = [
     delta_rule("packed", (1, 75, 1, 2, 8, 12), offsets=[0, 0, 70, 75]),
     moe("ragged", 130, 3, 130, 20, top_k=2),
     polar_express("tall", 2, 140, 9),
+    gdn_layer("decode", 3, 1, 2, 1, 1, 44),
 ]
 
 #: The largest tiles, which decide whether VMEM suffices, and the smallest arrays.
@@ -115,6 +124,7 @@ EXTREME = [
     moe("single", 1, 1, 1, 1, top_k=1, renormalize=False),
     polar_express("1024x4096", 1024, 4096),
     polar_express("scalar", 1, 1),
+    gdn_layer("qwen3-next", 1, 2048, 2048, 16, 32, 128),
 ]
 
 
