@@ -10,6 +10,7 @@ from typing import TYPE_CHECKING
 
 if TYPE_CHECKING:
     from goldref.analysis.equivalence import equivalent
+    from goldref.analysis.fuzz import fuzz
     from goldref.analysis.probe import probe
     from goldref.analysis.range import measure_range
     from goldref.analysis.study.sweep import study
@@ -29,6 +30,7 @@ __all__ = [
     "Verdict",
     "check",
     "equivalent",
+    "fuzz",
     "measure_range",
     "probe",
     "study",
@@ -45,6 +47,7 @@ _HOMES = {
     "check": "api",
     "equivalent": "analysis.equivalence",
     "measure_range": "analysis.range",
+    "fuzz": "analysis.fuzz",
     "probe": "analysis.probe",
     "study": "analysis.study.sweep",
 }

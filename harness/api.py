@@ -7,8 +7,7 @@ from numbers import Integral
 
 from goldref.conformance.gradients import backward_of
 from goldref.declare import Declarations, KernelLike, declare
-from goldref.diagnosis.diagnose import diagnose
-from goldref.diagnosis.gradients import diagnose_gradients
+from goldref.diagnosis import diagnose as diagnosis
 from goldref.errors import UsageError, require_choice
 from goldref.judge.case import Case
 from goldref.judge.op import Op
@@ -35,6 +34,7 @@ def check(
     tier: str = "quick",
     cases: str | Iterable[str] | None = None,
     gradients: bool = False,
+    diagnose: bool = True,
 ) -> Report:
     """Run an op's cases on `kernel`, and judge each against the error of an honest kernel on the same input.
 
@@ -52,6 +52,7 @@ def check(
         tier: "quick", "full" or "huge".
         cases: Glob patterns for the ids of the cases to run.
         gradients: Run the "gradients-*" cases too, on the kernel as its framework differentiates it.
+        diagnose: Find the causes of any failures, which takes up to a few hundred more calls.
 
     Raises:
         UsageError: If the arguments, or the kernel's signature, leave nothing to judge. A wrong kernel never raises.
@@ -83,9 +84,7 @@ def check(
             arguments = ", ".join(f"{key}={value!r}" for key, value in keywords.items())
             result = replace(result, message=f"{result.message}\n  rerun: goldref.check({op!r}, {name}, {arguments})")
         results.append(result)
-    forward_ids = {case.id for case, x in subjects.items() if x is subject}
-    diagnoses = diagnose(subject, dtype, seed, [result for result in results if result.case_id in forward_ids])
-    diagnoses += diagnose_gradients(subject, backward, dtype, seed, results) if backward else []
+    diagnoses = diagnosis.diagnose(subject, dtype, seed, results, backward) if diagnose else []
     return Report(subject, dtype, seed, tuple(results), diagnoses)
 
 

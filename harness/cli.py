@@ -15,6 +15,7 @@ COMMANDS = (
     "check",
     "diff",
     "cases",
+    "fuzz",
     "probe",
     "range",
     "bench",

@@ -4,6 +4,8 @@ from collections import Counter
 from dataclasses import dataclass
 
 from goldref.diagnosis.finding import Diagnosis
+from goldref.diagnosis.inquiry import Inquiry
+from goldref.diagnosis.reproducer import reproduce
 from goldref.judge.subject import Subject
 from goldref.judge.verdict import Result, Verdict
 
@@ -43,6 +45,18 @@ class Report:
     def worst_ratio(self) -> float | None:
         """The largest error over its limit."""
         return max((result.ratio for result in self.results if result.ratio is not None), default=None)
+
+    def reproducer(self, case_id: str | None = None) -> str:
+        """A standalone script that shows the likeliest cause's failure, or that of `case_id`, at its smallest.
+
+        This calls the kernel again, up to a few hundred times.
+
+        Raises:
+            UsageError: If there is no such failure, or none that a single call shows.
+        """
+        inquiry = Inquiry(self.subject, self.dtype, self.seed, self.results)
+        wanted = [case_id] if case_id else next((x.case_ids for x in self.diagnoses), None)
+        return reproduce([x for x in inquiry.witnesses if wanted is None or x.case.id in wanted])
 
     def __bool__(self) -> bool:
         """So that `assert goldref.check(...)` cannot pass by accident."""

@@ -91,6 +91,7 @@ FORMATS = {
     "bfloat16": BFLOAT16,
     # Tensor cores read the top 19 bits of a float32 as they are, unless the kernel rounds them first.
     "tf32": Format(11, truncates=True),
+    "bfloat16-truncated": Format(8, truncates=True),
     "bfloat16-pair": SplitFormat(16),
     "bfloat16-triple": SplitFormat(24),
     "q8": BlockFormat(8),

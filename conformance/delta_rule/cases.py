@@ -157,7 +157,8 @@ def shapes() -> Iterator[Case]:
     case = _case.hunting("index-overflow")
     yield case("over-65536-elements", B=3, T=33, Hk=1, Hv=48, K=2, V=16)
     # Each step costs far more than its few multiply-adds, which `repeats` tells the emulators.
-    yield case("edge-T32800", T=32_800, Hk=1, Hv=1, K=2, V=2, repeats=1000)
+    late = invariants.idle_start_changes_nothing
+    yield case("edge-T32840", f.starting_late, procedure=late, T=32_840, Hk=1, Hv=1, K=2, V=2, repeats=1000)
     yield case("edge-T70001", T=70_001, Hk=1, Hv=1, K=2, V=2, tier="full")
 
 

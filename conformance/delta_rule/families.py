@@ -103,6 +103,11 @@ def accumulating(draw: Draw, s: Sizes) -> Call:
     return _call(draw, s, q=k, k=k, v=draw.uniform(*s.v, low=1, high=2), g=0.0, beta=1 / s.T)
 
 
+def starting_late(draw: Draw, s: Sizes) -> Call:
+    """Only the last hundred tokens write to the state."""
+    return _call(draw, s, beta=draw.uniform(*s.g, low=0.05) * (np.arange(s.T) >= s.T - 100)[:, None])
+
+
 def with_beta(low: float, high: float) -> Family:
     return lambda draw, s: _call(draw, s, beta=draw.uniform(*s.g, low=low, high=high))
 

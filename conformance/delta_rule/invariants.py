@@ -8,6 +8,7 @@ from goldref.judge.call import Call, Outputs
 from goldref.judge.case import Procedure
 from goldref.judge.experiments import Run
 from goldref.judge.trial import Trial
+from goldref.judge.verdict import FailureError
 
 
 def _tokens(call: Call, start: int, stop: int) -> Call:
@@ -57,6 +58,16 @@ def separately(run: Run, call: Call) -> Outputs:
 def packed_equals_separate(trial: Trial, call: Call) -> None:
     trial.conforms(call)
     trial.conforms(call, separately(trial.run, call), context="run one sequence a call")
+
+
+def idle_start_changes_nothing(trial: Trial, call: Call) -> None:
+    """Until the first write the state is zero, so a long sequence is judged at the cost of its end."""
+    tokens, start = call["q"].shape[1], int(np.argmax(call["beta"].any(axis=(0, 2))))
+    out, state = trial.run(call)
+    if out[:, :start].any():
+        raise FailureError("exact", f"out is not zero before token {start}, the first with beta above 0", call)
+    context = f"as the end of {tokens} tokens, of which the first {start} have beta = 0"
+    trial.conforms(_tokens(call, start, tokens), (out[:, start:], state), context=context)
 
 
 def state_is_untouched(trial: Trial, call: Call) -> None:

@@ -1,13 +1,13 @@
 """Naming a kernel, and what it declares, on the command line."""
 
 import argparse
-import runpy
 import sys
 from collections.abc import Sequence
 from importlib import import_module
+from importlib.util import module_from_spec, spec_from_file_location
 from operator import attrgetter
 from pathlib import Path
-from types import SimpleNamespace
+from types import ModuleType
 from typing import Any
 
 from goldref.declare import Declarations, KernelLike
@@ -26,11 +26,15 @@ def add_backend_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("--emulate", action="store_true", help="run them without the backend's hardware")
 
 
-def add_kernel_arguments(parser: argparse.ArgumentParser, *, ops: Sequence[str] = OPS, dtype: str = "float32") -> None:
+def add_kernel_arguments(
+    parser: argparse.ArgumentParser, *, ops: Sequence[str] = OPS, dtype: str = "float32", seed: int | None = 0
+) -> None:
     """All but the kernel itself, of which a command may take none, one or two."""
     parser.add_argument("--op", choices=ops, default=ops[0], required=len(ops) > 1)
     parser.add_argument("--dtype", default=dtype, choices=DTYPES, help=f"of the inputs (default: {dtype})")
-    parser.add_argument("--seed", default=0, type=int, help="of the inputs (default: 0)")
+    parser.add_argument(
+        "--seed", default=seed, type=int, help=f"of the inputs (default: {'fresh' if seed is None else seed})"
+    )
     add_backend_arguments(parser)
     add_declaration_arguments(parser.add_argument_group("what the kernel declares"))
 
@@ -63,11 +67,8 @@ def load_kernel(target: str, arguments: argparse.Namespace) -> KernelLike:
     source, _, attribute = target.rpartition(":")
     if not source:
         return _shipped(target, arguments)
-    # As `python file.py` and `python -m module` would, but last, so that the user's folders shadow no library.
-    is_file = source.endswith(".py")
-    sys.path.append(str(Path(source).absolute().parent if is_file else Path.cwd()))
     try:
-        module = SimpleNamespace(**runpy.run_path(source)) if is_file else import_module(source)
+        module = _import_file(Path(source)) if source.endswith(".py") else _import_module(source)
     except (Exception, SystemExit) as error:
         raise UsageError(f"cannot import {source}: {type(error).__name__}: {error}") from error
     require_choice(f"name in {source},", attribute.partition(".")[0], [x for x in dir(module) if x[:2] != "__"])
@@ -75,6 +76,23 @@ def load_kernel(target: str, arguments: argparse.Namespace) -> KernelLike:
         return attrgetter(attribute)(module)
     except AttributeError as error:
         raise UsageError(f"cannot find {target}: {error}") from error
+
+
+def _import_module(name: str) -> ModuleType:
+    # As `python -m` would, but last, so that the user's folders shadow no library.
+    sys.path.append(str(Path.cwd()))
+    return import_module(name)
+
+
+def _import_file(path: Path) -> ModuleType:
+    sys.path.append(str(path.absolute().parent))
+    spec = spec_from_file_location(path.stem, path)
+    assert spec is not None
+    assert spec.loader is not None
+    module = module_from_spec(spec)
+    sys.modules.setdefault(path.stem, module)
+    spec.loader.exec_module(module)
+    return module
 
 
 def _shipped(name: str, arguments: argparse.Namespace) -> KernelLike:

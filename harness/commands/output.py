@@ -24,6 +24,10 @@ def add_output_arguments(parser: argparse.ArgumentParser, *, plot: bool = True) 
         parser.add_argument("--plot", type=_plot_destination, metavar="FILE", help="also draw them: .png, .svg or .pdf")
 
 
+def add_reproducer_argument(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("--reproducer", type=_destination, metavar="FILE", help="write a failure as a small script")
+
+
 def _destination(text: str) -> Path:
     """Checked before the work starts, so that none is lost to a mistyped folder."""
     path = Path(text)

@@ -2,14 +2,20 @@
 
 from collections import Counter
 from collections.abc import Sequence
+from dataclasses import replace
+from typing import TYPE_CHECKING
 
 import numpy as np
 
 from goldref.diagnosis import behaviour, magnitude, meaning, precision, shape
 from goldref.diagnosis.finding import Diagnosis
+from goldref.diagnosis.gradients import diagnose_gradients
 from goldref.diagnosis.inquiry import Cause, Detective, Inquiry, Witness
 from goldref.judge.subject import Subject
 from goldref.judge.verdict import Result
+
+if TYPE_CHECKING:
+    from goldref.judge.backward import Backward
 
 #: The first to confirm a cause wins, so those whose evidence is hardest to come by accidentally go first.
 DETECTIVES: tuple[Detective, ...] = (
@@ -38,11 +44,18 @@ _MARGINAL = 3.0
 _SMALL_WORK, _LARGE_WORK = 5e3, 2e6
 
 
-def diagnose(subject: Subject, dtype: str, seed: int, results: Sequence[Result]) -> list[Diagnosis]:
-    """The causes of the failures among `results`, the one that explains most of them first."""
-    inquiry = Inquiry(subject, dtype, seed, results)
+def diagnose(
+    subject: Subject, dtype: str, seed: int, results: Sequence[Result], backward: "Backward | None" = None
+) -> list[Diagnosis]:
+    """The causes of the failures among `results`, of which some may be those of the kernel's `backward` pass."""
+    found = causes(Inquiry(subject, dtype, seed, results))
+    return found + (diagnose_gradients(subject, backward, dtype, seed, results) if backward else [])
+
+
+def causes(inquiry: Inquiry) -> list[Diagnosis]:
+    """The one that explains most failures comes first."""
     unexplained = list(inquiry.witnesses)
-    found: list[Diagnosis] = []
+    found: dict[str, Diagnosis] = {}
     dead_ends: list[Witness] = []
     with np.errstate(all="ignore"):
         for _ in range(_INVESTIGATIONS):
@@ -50,25 +63,27 @@ def diagnose(subject: Subject, dtype: str, seed: int, results: Sequence[Result])
             if not untried or len(dead_ends) == _DEAD_ENDS:
                 break
             tried = Counter(witness.case.kind for witness in dead_ends)
-            witness = min(untried, key=lambda x: (tried[x.case.kind], *_obscurity(x)))
+            witness = min(untried, key=lambda x: (tried[x.case.kind], obscurity(x)))
             if not (cause := _investigate(inquiry, witness)):
                 dead_ends.append(witness)
                 continue
             explained = [other for other in unexplained if other is witness or cause.explains(other)]
-            found.append(Diagnosis(cause.kind, cause.text, tuple(other.case.id for other in explained)))
+            # One cause can be confirmed in two ways, whose texts then differ only after the colon.
+            first = found.get(claim := cause.text.partition(":")[0], Diagnosis(cause.kind, cause.text))
+            found[claim] = replace(first, case_ids=(*first.case_ids, *(other.case.id for other in explained)))
             unexplained = [other for other in unexplained if other not in explained]
         if unexplained:
-            text = _observations(min(unexplained, key=_obscurity))
-            found.append(Diagnosis("unknown", text, tuple(witness.case.id for witness in unexplained)))
+            text = _observations(min(unexplained, key=obscurity))
+            found[text] = Diagnosis("unknown", text, tuple(witness.case.id for witness in unexplained))
     # A cause that was confirmed leads, unless it is a side-show beside what was not.
-    return sorted(found, key=lambda x: -len(x.case_ids) / (8 if x.kind == "unknown" else 1))
+    return sorted(found.values(), key=lambda x: -len(x.case_ids) / (8 if x.kind == "unknown" else 1))
 
 
 def _investigate(inquiry: Inquiry, witness: Witness) -> Cause | None:
     return next((cause for detective in DETECTIVES if (cause := detective(inquiry, witness))), None)
 
 
-def _obscurity(witness: Witness) -> tuple[bool, ...]:
+def obscurity(witness: Witness) -> tuple[bool, ...]:
     """Sorts first the failures that are clear, cheap to repeat, and not so small as to be a fluke."""
     case, result = witness.case, witness.result
     is_marginal = result.check in ("nmse", "worst-row", "bias") and (result.ratio or 0) < _MARGINAL

@@ -9,9 +9,9 @@ class Diagnosis:
 
     Attributes:
         kind: "precision", "range", "convention", "ignored-option", "shape", "layout", "state", "side-effect",
-            "nondeterminism" or "unknown".
+            "nondeterminism", "mask-sentinel", "routing", "gradient", "interface" or "unknown".
         text: What is wrong, in a sentence or two.
-        case_ids: The failures that it explains.
+        case_ids: The failures that are put down to it.
     """
 
     kind: str

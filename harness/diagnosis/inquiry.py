@@ -10,9 +10,13 @@ import numpy as np
 from goldref.judge.call import Call, Outputs
 from goldref.judge.case import Case
 from goldref.judge.comparison import Comparison
+from goldref.judge.expectation import DRAWS
 from goldref.judge.subject import Subject
 from goldref.judge.trial import Trial, examine
 from goldref.judge.verdict import FailureError, Result, UnsupportedError, Verdict
+
+# An inquiry makes hundreds of comparisons, and none of them is a verdict on the kernel.
+_HASTY_DRAWS, _THOROUGH_DRAWS = 3, 8
 
 
 @dataclass(eq=False)
@@ -23,17 +27,23 @@ class Inquiry:
     dtype: str
     seed: int
     results: Sequence[Result] = ()
+    #: Cases that are not the op's own, such as those of a search.
+    drawn: Sequence[Case] = ()
 
     @cached_property
     def cases(self) -> dict[str, Case]:
-        return {case.id: case for case in self.subject.op.cases("huge") if self.dtype in case.dtypes}
+        return {case.id: case for case in (*self.subject.op.cases("huge"), *self.drawn) if self.dtype in case.dtypes}
+
+    def _results_with(self, verdict: Verdict) -> list[Result]:
+        """Those of a backward pass belong to no case here."""
+        return [result for result in self.results if result.verdict is verdict and result.case_id in self.cases]
 
     def cases_with(self, verdict: Verdict) -> list[Case]:
-        return [self.cases[result.case_id] for result in self.results if result.verdict is verdict]
+        return [self.cases[result.case_id] for result in self._results_with(verdict)]
 
     @cached_property
     def witnesses(self) -> list["Witness"]:
-        return [Witness(self, self.cases[x.case_id], x) for x in self.results if x.verdict is Verdict.FAIL]
+        return [Witness(self, self.cases[x.case_id], x) for x in self._results_with(Verdict.FAIL)]
 
     def first_of_kind(self, kind: str) -> Case | None:
         return next((case for case in self.cases.values() if case.kind == kind and not case.golden), None)
@@ -41,8 +51,8 @@ class Inquiry:
     def declaring(self, **changes: Any) -> "Inquiry":
         return replace(self, subject=self.subject.declaring(**changes))
 
-    def trial(self) -> Trial:
-        return Trial(self.subject, next(iter(self.cases.values())), self.dtype, self.seed)
+    def trial(self, most_draws: int = DRAWS) -> Trial:
+        return Trial(self.subject, next(iter(self.cases.values())), self.dtype, self.seed, most_draws)
 
     def examine(self, case: Case) -> tuple[Result, Call]:
         return examine(self.subject, case, self.dtype, self.seed)
@@ -65,11 +75,11 @@ class Inquiry:
         except (FailureError, UnsupportedError):
             return None
 
-    def verdict(self, call: Call | None, outputs: Outputs | None = None) -> Verdict:
+    def verdict(self, call: Call | None, outputs: Outputs | None = None, most_draws: int = _THOROUGH_DRAWS) -> Verdict:
         """Whether `outputs`, or else the kernel's, are within the budget of `call`."""
         if call is None:
             return Verdict.UNSUPPORTED
-        trial = self.trial()
+        trial = self.trial(most_draws)
         try:
             trial.conforms(call, outputs)
         except FailureError:
@@ -79,15 +89,15 @@ class Inquiry:
         return Verdict.INCONCLUSIVE if trial.doubts else Verdict.PASS
 
     def passes(self, call: Call | None, outputs: Outputs | None = None) -> bool:
-        return self.verdict(call, outputs) is Verdict.PASS
+        return self.verdict(call, outputs, _HASTY_DRAWS) is Verdict.PASS
 
     def fails(self, call: Call | None, outputs: Outputs | None = None) -> bool:
-        return self.verdict(call, outputs) is Verdict.FAIL
+        return self.verdict(call, outputs, _THOROUGH_DRAWS) is Verdict.FAIL
 
     def worst(self, call: Call, outputs: Outputs) -> Comparison | None:
         """The output that is furthest over its budget, of those whose budget means anything."""
         settled, judged = self.subject.op.interpret(call, outputs, self.subject.conventions)
-        comparisons = self.trial().expectation(settled).compare(judged)
+        comparisons = self.trial().expectation(settled).compare(judged, _THOROUGH_DRAWS)
         return max((x for x in comparisons if not x.is_vacuous), key=lambda x: x.ratio, default=None)
 
 

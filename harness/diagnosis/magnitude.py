@@ -31,7 +31,7 @@ def _tamings(inquiry: Inquiry, witness: Witness) -> Iterator[Shifts]:
     """Single arguments first, then pairs, then all that are far from the magnitudes of the ordinary case."""
     ordinary = inquiry.first_of_kind("ordinary")
     usual = ordinary.build(inquiry.dtype, 0).tensors if ordinary else {}
-    shifts = {}
+    shifts: dict[str, int] = {}
     for name, x in witness.call.tensors.items():
         if x.dtype in DTYPES.values() and (peak := _peak(x)):
             shift = round(math.log2((_peak(usual[name]) if name in usual else 2.0) / peak))

@@ -20,12 +20,18 @@ def convention(inquiry: Inquiry, witness: Witness) -> Cause | None:
                 continue
             conventions = {**declared, name: choice}
             other = inquiry.declaring(conventions=conventions)
-            if other.examine(witness.case)[0].verdict is Verdict.PASS:
+            if other.examine(witness.case)[0].verdict is Verdict.PASS and _keeps_passes(inquiry, other):
                 text = (
                     f"it follows the convention {name} = {choice}; declare conventions={conventions!r} if that is meant"
                 )
                 return Cause("convention", text, lambda x, other=other: _is_cleared(other, x))  # type: ignore[misc]
     return None
+
+
+def _keeps_passes(inquiry: Inquiry, declared: Inquiry) -> bool:
+    """Whether ordinary cases that passed still do: with one head, say, a wrong layout can pass by accident."""
+    passed = [case for case in inquiry.cases_with(Verdict.PASS) if case.kind == "ordinary"]
+    return all(declared.examine(case)[0].verdict is not Verdict.FAIL for case in passed[:2])
 
 
 def _is_cleared(inquiry: Inquiry, witness: Witness) -> bool:
@@ -107,9 +113,11 @@ def ignored_option(inquiry: Inquiry, witness: Witness) -> Cause | None:
     partners = [x for x in witness.call.options if x != name and x in inquiry.subject.op.features]
     needed = [x for x in partners if inquiry.passes(witness.call.without(x))]
     when = f" when {' and '.join(needed)} is given" if needed else ""
+    if not needed and name in witness.case.options and any(name in x.options for x in inquiry.cases_with(Verdict.PASS)):
+        when = f" in {witness.case.id}, though not in every case"
 
     def explains(other: Witness) -> bool:
-        return stand_in(other, name) is not None if other.is_direct else name in other.call.options
+        return name in other.case.options or stand_in(other, name) is not None
 
     return Cause("ignored-option", f"{name} is ignored{when}: the output is right if {words}", explains)
 

@@ -41,6 +41,8 @@ def _is_noise(inquiry: Inquiry, witness: Witness) -> bool | None:
     over = before.errors.rows > before.budget.rows / 2
     if over.sum() * before.output.shape[-1] < _FEWEST_ELEMENTS:
         return None
+    if np.median(before.errors.rows[over] - _NEARBY * before.target.row_lengths[over]) > 0:
+        return None  # Those rows are lost outright, which is no rounding.
     for size in _NUDGES:
         call = _nudged(witness.call, size)
         outputs = inquiry.run(call)

@@ -46,12 +46,13 @@ def _when(inquiry: Inquiry, witness: Witness) -> str:
         return ""
 
     def jumps(dimension: str, size: object) -> bool:
-        call = inquiry.build(case.resized(**{dimension: size}))
-        outputs = call and inquiry.run(call)
-        worst = call and outputs and inquiry.worst(call, outputs)
-        return bool(worst and worst.ratio > _JUMP)
+        if not ((call := inquiry.build(case.resized(**{dimension: size}))) and (outputs := inquiry.run(call))):
+            return False
+        return bool((worst := inquiry.worst(call, outputs)) and worst.ratio > _JUMP)
 
-    rule = [x for x in find_rule(case.sizes, fails) if " but not " not in x.text and jumps(x.dimension, x.smallest)]
+    rule = [x for x in find_rule(case.sizes, fails) if " but not " not in x.text]
+    # A softmax over one key, or a product of two terms, is exact in any kernel.
+    rule = [x for x in rule if not (x.is_threshold and x.smallest <= 3) and jumps(x.dimension, x.smallest)]
     return f", when {describe(rule)}" if rule else ""
 
 
@@ -62,14 +63,14 @@ def precision(inquiry: Inquiry, witness: Witness) -> Cause | None:
     related = [other for other in related if other.case.work <= max(4 * witness.case.work, 2e6)]
     measurable = (x for x in (witness, *varied(related, 2 * _SAMPLE)) if x.comparison and x.comparison.target.length)
     sample = list(islice(measurable, _SAMPLE))
-    votes = [vote for other in sample if (vote := is_noise(inquiry, other)) is not None]
+    votes = [vote for vote in (is_noise(inquiry, other) for other in sample) if vote is not None]
     noisy = 2 * sum(votes) >= len(votes) > 0
-    if len(votes) >= 3 and not any(votes) and witness.case.kind in ("ordinary", "tail"):
-        return None
-
-    probed = "; ".join(lost_bits(inquiry)) if noisy or not votes or witness.result.check in ("exact", "bias") else ""
+    may_be_noise = noisy or not votes or witness.result.check in ("exact", "bias")
+    probed = "; ".join(lost_bits(inquiry)) if may_be_noise else ""
     reruns = [witness, *varied(related, _RERUNS - 1)]
-    fits = best_fits(inquiry, sample) if sample else []
+    fits = best_fits(inquiry, sample, noisy=may_be_noise) if sample else []
+    if probed:  # A measurement outranks a likeness.
+        fits = [fit for fit in fits if fit.is_exact or fit.precision.operands]
     for fit in [fit for fit in fits if noisy or probed or fit.is_exact or _is_consistent(fit, sample)][:3]:
         if 4 * (cleared := _cleared(inquiry, fit, reruns)) >= 3 * len(reruns):
             if fit.is_exact or _is_consistent(fit, sample):
@@ -96,7 +97,7 @@ def _noise_in_words(sample: Sequence[Witness]) -> str:
 def _is_consistent(fit: Fit, sample: Sequence[Witness]) -> bool:
     """A stalled sum is smooth, not noisy. A model shows it by predicting several errors of very different sizes."""
     errors = [math.log2(x.comparison.nmse) / 2 for x in sample if x.comparison and x.comparison.nmse]
-    return len(errors) >= 3 and fit.mismatch < 0.5 and np.std(errors) > 3 * fit.mismatch + 0.25
+    return len(errors) >= 3 and fit.mismatch < 0.5 and float(np.std(errors)) > 3 * fit.mismatch + 0.25
 
 
 def _spelled(precision: Precision) -> str:

@@ -8,7 +8,7 @@ import numpy as np
 
 from goldref.diagnosis.inquiry import Inquiry, Witness
 from goldref.diagnosis.noise import correlation
-from goldref.reference.formats import FLOAT32, FORMATS, Array, Format
+from goldref.reference.formats import FLOAT32, FORMATS, Array
 from goldref.reference.precision import OUTPUT, Precision
 from goldref.reference.rounded import RoundedArithmetic
 
@@ -16,6 +16,8 @@ _FEWEST_BITS = 3
 _NAMED = {8: "bfloat16", 11: "float16"}
 #: A model whose errors follow the kernel's element by element has found the very place.
 _SAME_ERRORS = 0.8
+_SAME_LENGTH = 0.02
+_LONG = 64
 
 
 class Fit(NamedTuple):
@@ -25,6 +27,8 @@ class Fit(NamedTuple):
     text: str
     mismatch: float = math.inf
     likeness: float = 0.0
+    #: The sums to which its accumulator applies: "all", "plain" ones such as a norm's, or "long" products.
+    sums: str = "all"
 
     @property
     def is_exact(self) -> bool:
@@ -33,6 +37,20 @@ class Fit(NamedTuple):
     @property
     def cost(self) -> float:
         return self.mismatch - 2 * max(self.likeness, 0.0) ** 2
+
+
+class _PartlyNarrow(RoundedArithmetic):
+    """A kernel often narrows just one of its accumulators, where a Precision speaks of them all."""
+
+    def __init__(self, base: Precision, fit: Fit, dtype: str, draw: int | None) -> None:
+        super().__init__(base, dtype, draw)
+        self._narrow, self._sums = RoundedArithmetic(Precision.of([base, fit.precision]), dtype, draw), fit.sums
+
+    def sum(self, x: Array) -> Array:
+        return self._narrow.sum(x) if self._sums == "plain" else super().sum(x)
+
+    def matmul(self, a: Array, b: Array) -> Array:
+        return self._narrow.matmul(a, b) if self._sums == "long" and a.shape[-1] > _LONG else super().matmul(a, b)
 
 
 def _narrowed(place: str, bits: int) -> Fit:
@@ -47,11 +65,13 @@ def _narrowed(place: str, bits: int) -> Fit:
     return Fit(Precision(sites={place: spec}), f"`{place}` is held in {kept}")
 
 
-def _error(inquiry: Inquiry, witness: Witness, precision: Precision, draw: int | None) -> Array:
+def _error(inquiry: Inquiry, witness: Witness, fit: Fit, draw: int | None) -> Array:
     """What a kernel of that precision would get wrong in the witness's failing output."""
     subject, call = inquiry.subject, witness.call
     assert witness.comparison is not None
-    ar = RoundedArithmetic(Precision.of([subject.precision, precision]), call.dtype, draw)
+    ar = RoundedArithmetic(Precision.of([subject.precision, fit.precision]), call.dtype, draw)
+    if fit.sums != "all":
+        ar = _PartlyNarrow(subject.precision, fit, call.dtype, draw)
     outputs = subject.op.reference(ar, call, subject.conventions, subject.form)
     index = [spec.name for spec in subject.op.outputs(call)].index(witness.comparison.target.name)
     return witness.comparison.target.difference(outputs[index])
@@ -64,7 +84,20 @@ def _excess(witness: Witness, modelled: Array) -> float:
     return math.log2(witness.comparison.errors.total / length) if 0 < length < math.inf else 24.0
 
 
-def _candidates(inquiry: Inquiry, witness: Witness) -> Iterator[Fit]:
+def _accumulators(inquiry: Inquiry) -> Iterator[Fit]:
+    """Half-precision sums, whose errors need not be noise: they stall."""
+    for name in _NAMED.values() if inquiry.dtype == "float32" else [inquiry.dtype]:
+        narrow = Precision(accumulator=name)
+        stall = f"stall at {2 ** FORMATS[name].bits} equal terms: a {name} accumulator"
+        yield Fit(narrow, f"its sums {stall}")
+        yield Fit(narrow, f"the sums that it divides by {stall}", sums="plain")
+        yield Fit(narrow, f"its long products {stall}", sums="long")
+        for block in (16, 64, 256):
+            blocked = Precision(accumulator=name, accumulator_block=block)
+            yield Fit(blocked, f"a running sum is rounded to {name} after every {block} terms", sums="long")
+
+
+def _roundings(inquiry: Inquiry, witness: Witness) -> Iterator[Fit]:
     """For each place, the numbers of bits that give about the witness's error."""
     own_bits = FORMATS[inquiry.dtype].bits
     defaults = {site.name: site.default_format(inquiry.dtype).bits for site in inquiry.subject.op.sites}
@@ -73,7 +106,7 @@ def _candidates(inquiry: Inquiry, witness: Witness) -> Iterator[Fit]:
     ).items():
         bits = min(11, default - 1)
         for _ in range(3):
-            excess = _excess(witness, _error(inquiry, witness, _narrowed(place, bits).precision, 0))
+            excess = _excess(witness, _error(inquiry, witness, _narrowed(place, bits), 0))
             bits, tried = min(max(round(bits - excess), _FEWEST_BITS), default - 1), bits
             if bits == tried:
                 break
@@ -86,28 +119,30 @@ def _candidates(inquiry: Inquiry, witness: Witness) -> Iterator[Fit]:
     for block in (1, 4, 16):
         truncating = Precision(accumulator_rounding="truncate", accumulator_block=block)
         yield Fit(truncating, "its float32 accumulator truncates, as tensor cores do")
-    for bits in {8, own_bits} - {FLOAT32.bits}:
-        cut = Precision(sites={OUTPUT.name: Format(bits, truncates=True)})
-        yield Fit(cut, f"its output is cut to {bits} bits, not rounded to nearest")
+    for bits, name in {8: "bfloat16-truncated", 11: "tf32"}.items():
+        if bits <= own_bits:
+            yield Fit(Precision(sites={OUTPUT.name: name}), f"its output is cut to {bits} bits, not rounded to nearest")
 
 
-def best_fits(inquiry: Inquiry, witnesses: Sequence[Witness]) -> list[Fit]:
+def best_fits(inquiry: Inquiry, witnesses: Sequence[Witness], *, noisy: bool) -> list[Fit]:
     """The precisions that might explain these finite failures, the closest first."""
     fits = []
-    for fit in _candidates(inquiry, witnesses[0]):
+    for fit in (*_accumulators(inquiry), *(_roundings(inquiry, witnesses[0]) if noisy else ())):
         misses: list[float] = []
         likeness = 0.0
         for witness in witnesses:
             assert witness.comparison is not None
-            plain = _error(inquiry, witness, fit.precision, None)
+            plain = _error(inquiry, witness, fit, None)
             observed = witness.comparison.target.difference(witness.comparison.output)
             # A smooth error, such as a stray factor, correlates with any bias; only a residue of noise is evidence.
             exact = witness.comparison.target.values
             likeness = max(likeness, correlation(*(_without_gain(x, exact) for x in (observed, plain))))
+            if np.linalg.norm(observed - plain) < _SAME_LENGTH * np.linalg.norm(observed):
+                likeness = 1.0
             misses.append(min(abs(_excess(witness, plain)), 6.0))
             if misses[-1] > 1:
-                misses[-1] = min(misses[-1], abs(_excess(witness, _error(inquiry, witness, fit.precision, 0))))
-            if sum(misses) > 2 * len(witnesses):
+                misses[-1] = min(misses[-1], abs(_excess(witness, _error(inquiry, witness, fit, 0))))
+            if sum(misses) > 2 * len(misses) + 2:
                 break
         else:
             fits.append(fit._replace(mismatch=sum(misses) / len(misses), likeness=likeness))

@@ -1,10 +1,11 @@
 """The failure follows the sizes, whatever the values."""
 
 from dataclasses import replace
+from itertools import pairwise
 from typing import NamedTuple
 
 from goldref.diagnosis.inquiry import Cause, Inquiry, Witness
-from goldref.diagnosis.size_rules import Clause, Test, describe, find_rule
+from goldref.diagnosis.size_rules import AFFORDABLE, Clause, Test, describe, find_rule
 from goldref.judge.case import Case, Sizes
 from goldref.judge.verdict import Verdict
 
@@ -45,9 +46,7 @@ def _is_telling(inquiry: Inquiry, case: Case, clause: Clause) -> bool:
             return False
     again = fails_at(inquiry, case, reseed=2)
     ordered = sorted(clause.seen.items())
-    edges = {
-        x for before, after in zip(ordered, ordered[1:], strict=False) if before[1] != after[1] for x in (before, after)
-    }
+    edges = {x for before, after in pairwise(ordered) if before[1] != after[1] for x in (before, after)}
     changed = [again(case.sizes._replace(**{clause.dimension: size})) != fails for size, fails in sorted(edges)[:8]]
     return sum(changed) <= len(changed) // 6
 
@@ -69,7 +68,7 @@ def shape(inquiry: Inquiry, witness: Witness) -> Cause | None:
     def explains(other: Witness) -> bool:
         sizes = other.case.sizes
         in_rule = all(clause.holds(getattr(sizes, clause.dimension, None) or 0) for clause in rule)
-        return in_rule or _with_plain_values(inquiry, other) is not None
+        return in_rule or (other.case.work <= AFFORDABLE and _with_plain_values(inquiry, other) is not None)
 
     ruled = {clause.dimension for clause in rule}
     held = ", ".join(f"{name} = {size}" for name, size in case.sizes._asdict().items() if size and name not in ruled)

@@ -14,7 +14,7 @@ _SCAN = (1, 2, 3, 4, 5, 6, 7, 8, 9, 12, 15, 16, 17, 24, 31, 32, 33, 40, 48, 63, 
 _MODULI = (2, 4, 8, 16, 32, 64, 128, 256, 512, 1024)
 _BATCHES = ((), (1,), (2,), (3,), (2, 3))
 #: Sizes are tried up to this many multiply-adds, or a few times those of the starting point.
-_AFFORDABLE = 2e6
+AFFORDABLE = 2e6
 
 
 class Clause(NamedTuple):
@@ -33,7 +33,7 @@ class Clause(NamedTuple):
 
 
 def find_rule(start: Sizes, test: Test) -> list[Clause]:
-    """Vary one dimension at a time from `start`, where `test` holds. Dimensions that make no difference are left out."""
+    """Vary one dimension at a time from `start`, where `test` holds. Those that make no difference are left out."""
     clauses = (_clause(name, _scan(start, name, test)) for name in start._fields)
     return [clause for clause in clauses if clause]
 
@@ -50,7 +50,7 @@ def _scan(start: Sizes, name: str, test: Test) -> dict[Any, bool]:
         for value in values:
             sizes = start._replace(**{name: value})
             try:
-                possible = value not in seen and sizes.valid and sizes.work <= max(_AFFORDABLE, 4 * start.work)
+                possible = value not in seen and sizes.valid and sizes.work <= max(AFFORDABLE, 4 * start.work)
             except ValueError:  # Batch shapes that do not broadcast.
                 possible = False
             if possible and (happens := test(sizes)) is not None:

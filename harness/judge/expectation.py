@@ -24,7 +24,7 @@ _FIRST_DRAWS = 2
 # More draws only widen a budget, so an output well inside it needs no more. Nor does one so far outside, after so
 # many rounds of the forms, that the remaining draws could not rescue it.
 _COMFORTABLE = 0.5
-_HOPELESS = ((1, 64.0), (3, 8.0))
+_HOPELESS = ((0.5, 4096.0), (1, 64.0), (3, 8.0))
 _CACHED = 6
 
 
@@ -65,12 +65,12 @@ class Expectation:
         pairs = zip(self.targets, self._honest, strict=True)
         return [Budget.enveloping(target, honest[: draws + 1]) for target, honest in pairs]
 
-    def compare(self, outputs: Outputs) -> list[Comparison]:
+    def compare(self, outputs: Outputs, most_draws: int = DRAWS) -> list[Comparison]:
         """Measure float64 `outputs`, drawing until the verdict is settled."""
         named = self._named(outputs)
         measured = [(target, named[target.name], target.errors(named[target.name])) for target in self.targets]
-        round_size = max(len(self._forms), 3)
-        for draws in range(_FIRST_DRAWS, DRAWS + 1):
+        round_size = max(len(self._forms), 4)
+        for draws in range(_FIRST_DRAWS, most_draws + 1):
             comparisons = [Comparison(*x, budget) for x, budget in zip(measured, self.budgets(draws), strict=True)]
             ratio = max((comparison.ratio for comparison in comparisons if not comparison.is_vacuous), default=0.0)
             if ratio <= _COMFORTABLE or any(draws >= rounds * round_size and ratio > far for rounds, far in _HOPELESS):

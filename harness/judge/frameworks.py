@@ -12,7 +12,6 @@ from goldref.reference.formats import DTYPES, Array
 from goldref.registry import require_extra
 
 _BFLOAT16 = DTYPES["bfloat16"]
-_ALIGNMENT = 64
 
 
 class Framework:
@@ -28,12 +27,8 @@ class Framework:
             raise ValueError("NumPy arrays live on the cpu")
 
     def put(self, x: Array) -> Any:
-        """A fresh, writable copy. Always equally aligned, since BLAS picks its order of summation by alignment."""
-        raw = np.empty(x.nbytes + _ALIGNMENT, np.uint8)
-        start = -raw.ctypes.data % _ALIGNMENT
-        copy = raw[start : start + x.nbytes].view(x.dtype).reshape(x.shape)
-        copy[...] = x
-        return copy
+        """A fresh, writable copy."""
+        return np.array(x, order="C")
 
     def get(self, x: Any) -> Array:
         """A NumPy copy."""

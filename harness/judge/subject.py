@@ -98,6 +98,12 @@ class Subject:
         """The features that the signature names. They are always passed, since its defaults may not be the op's."""
         return {name: default for name, default in self.op.features.items() if name in self._signature.parameters}
 
+    @property
+    def unusual_defaults(self) -> dict[str, Any]:
+        """The op's defaults, for the features whose default in the signature is another, or missing."""
+        parameters = self._signature.parameters
+        return {name: x for name, x in self._named_features.items() if parameters[name].default is not x}
+
     def supports(self, feature: str) -> bool:
         takes_any = any(p.kind is p.VAR_KEYWORD for p in self._signature.parameters.values())
         return feature in self._named_features or (takes_any and feature not in self.op.extensions)

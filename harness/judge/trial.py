@@ -10,7 +10,7 @@ from goldref.judge.call import Call, Outputs
 from goldref.judge.case import Case
 from goldref.judge.comparison import describe_mismatch
 from goldref.judge.draw import Draw
-from goldref.judge.expectation import Expectation, Observation, expect
+from goldref.judge.expectation import DRAWS, Expectation, Observation, expect
 from goldref.judge.goldens import golden_outputs
 from goldref.judge.subject import Subject
 from goldref.judge.verdict import FailureError, Result, UnsupportedError, Verdict
@@ -28,6 +28,8 @@ class Trial:
     case: Case
     dtype: str
     seed: int
+    #: Fewer draws give a narrower budget, and so a quicker pass, but a failure that proves nothing.
+    most_draws: int = DRAWS
     #: Stored exact outputs, by the fingerprint of their call.
     goldens: dict[str, Outputs] = field(default_factory=dict)
     notes: list[str] = field(default_factory=list)
@@ -60,7 +62,7 @@ class Trial:
         expectation = self.expectation(settled, observe)
         prefix = context and f"{context}: "
         with np.errstate(invalid="ignore"):
-            comparisons = expectation.compare(judged)
+            comparisons = expectation.compare(judged, self.most_draws)
         for comparison in comparisons:
             if comparison.is_vacuous:
                 self.doubts.append(

@@ -23,6 +23,7 @@ def pytest_addoption(parser: pytest.Parser) -> None:
     group.addoption("--emulate", action="store_true", help="run the backend's kernels without its hardware")
     group.addoption("--tier", default="quick", choices=TIERS, help="which cases to run (default: quick)")
     group.addoption("--seed", default=0, type=int, help="seed of the inputs (default: 0)")
+    group.addoption("--no-diagnosis", action="store_true", help="do not call failing kernels again to find the cause")
     group.addoption(
         "--known-failures", action="append", default=[], type=Path, metavar="FILE", help="a further known-failures file"
     )

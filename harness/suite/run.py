@@ -51,7 +51,7 @@ IsCurrent = Callable[[GoldenCase], None]
 
 class SuiteRun:
     def __init__(self, config: pytest.Config, *, distributes: bool) -> None:
-        self._config, self._options = config, config.option
+        self._config, self._options, self.distributes = config, config.option, distributes
         self.known = [entry for path in (SHIPPED, *self._options.known_failures) for entry in read_known_failures(path)]
         #: By op, the tests that emulation could not afford.
         self.left_out: Counter[str] = Counter()

@@ -9,20 +9,19 @@ import pytest
 from goldref.judge.verdict import Verdict
 from goldref.registry import OPS
 from goldref.suite.device import describe
+from goldref.suite.diagnoses import Record, diagnose_in_child, diagnose_records
 from goldref.suite.run import RESULT_PROPERTY, SuiteRun
 from goldref.terminal import table
 
 _KNOWN = "known"
 _COLUMNS = (Verdict.PASS, Verdict.FAIL, _KNOWN, Verdict.INCONCLUSIVE, Verdict.UNSUPPORTED)
 
-#: A Result's fields, with the kernel's name and declarations.
-Record = dict[str, Any]
-
 
 class Summary:
     def __init__(self, config: pytest.Config, run: SuiteRun) -> None:
         self._options, self._run = config.option, run
         self._records: list[Record] = []
+        self._was_interrupted = False
 
     def pytest_report_header(self) -> list[str]:
         options = self._options
@@ -34,6 +33,9 @@ class Summary:
                 if name == RESULT_PROPERTY:
                     record = json.loads(str(value))
                     self._records.append(record | {"verdict": _KNOWN} if hasattr(report, "wasxfail") else record)
+
+    def pytest_keyboard_interrupt(self) -> None:
+        self._was_interrupted = True
 
     @pytest.hookimpl(optionalhook=True)
     def pytest_testnodedown(self, node: Any) -> None:
@@ -52,7 +54,13 @@ class Summary:
         if not self._records:
             return
         terminalreporter.section("goldref")
-        for line in (*self.pytest_report_header(), self._table(), *self._remarks(), *self._known_failures()):
+        for line in (
+            *self.pytest_report_header(),
+            self._table(),
+            *self._remarks(),
+            *self._known_failures(),
+            *self._diagnoses(),
+        ):
             terminalreporter.line(line)
         if self._nothing_passed:
             terminalreporter.line("No case passed, so this run is not a success.", red=True)
@@ -80,6 +88,14 @@ class Summary:
             by_op = ", ".join(f"{count} of {op}" for op, count in left_out.items())
             lines.append(f"emulation left out {left_out.total()} tests to save time: {by_op}")
         return lines
+
+    def _diagnoses(self) -> list[str]:
+        options, failed = self._options, any(record["verdict"] == Verdict.FAIL for record in self._records)
+        if not failed or options.no_diagnosis or self._was_interrupted:
+            return []
+        if self._run.distributes:
+            return diagnose_in_child(options.backend, options.emulate, options.seed, self._records)
+        return diagnose_records(options.backend, options.seed, self._records)
 
     def _known_failures(self) -> list[str]:
         lines = []

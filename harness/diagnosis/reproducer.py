@@ -1,0 +1,192 @@
+"""A shrunk failure as a script that needs only the kernel and its framework."""
+
+import math
+import sys
+import textwrap
+from collections.abc import Iterable, Sequence
+from itertools import groupby
+from operator import attrgetter
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from goldref.diagnosis.diagnose import obscurity
+from goldref.diagnosis.inquiry import Witness
+from goldref.diagnosis.shrink import Shrunk, shrink
+from goldref.errors import UsageError
+from goldref.judge.layouts import place
+from goldref.judge.subject import Subject
+from goldref.reference.formats import DTYPES, Array, widen
+
+_TRIES = 6
+_LONG_RUN = 6
+
+
+class _Dialect(NamedTuple):
+    """How a framework spells things, as format strings."""
+
+    imports: str
+    dtype: str
+    array: str
+    view: str
+    as_list: str
+
+
+_DIALECTS = {
+    "numpy": _Dialect(
+        "import numpy as np",
+        "np.{}",
+        "np.array({values}, {dtype})",
+        "np.lib.stride_tricks.as_strided({x}[{offset}:], {shape}, [{x}.itemsize * s for s in {strides}])",
+        "{}.astype(float).ravel().tolist()",
+    ),
+    "torch": _Dialect(
+        "import torch",
+        "torch.{}",
+        "torch.tensor({values}, dtype={dtype}, device={device!r})",
+        "{x}.as_strided({shape}, {strides}, {offset})",
+        "{}.float().flatten().tolist()",
+    ),
+    "jax": _Dialect(
+        "import jax.numpy as jnp", "jnp.{}", "jnp.array({values}, {dtype})", "", "{}.astype(float).ravel().tolist()"
+    ),
+    "mlx": _Dialect(
+        "import mlx.core as mx",
+        "mx.{}",
+        "mx.array({values}, {dtype})",
+        "mx.as_strided({x}, {shape}, {strides}, {offset})",
+        "{}.astype(mx.float32).flatten().tolist()",
+    ),
+}
+
+
+def reproduce(witnesses: Sequence[Witness]) -> str:
+    """The script for the plainest of these failures that one call shows."""
+    if not witnesses:
+        raise UsageError("there is no such failure to reproduce")
+    for witness in sorted(witnesses, key=obscurity)[:_TRIES]:
+        with np.errstate(all="ignore"):
+            if (shrunk := shrink(witness)) and shrunk.check not in ("type", "dtype"):
+                return _script(shrunk)
+    raise UsageError("no single call shows this failure in its numbers; use the rerun command in its message")
+
+
+def _script(shrunk: Shrunk) -> str:
+    inquiry, call = shrunk.witness.inquiry, shrunk.call
+    subject, dialect = inquiry.subject, _DIALECTS[inquiry.subject.framework]
+    given = subject.op.to_kernel(call, subject.conventions)
+    body = [line for name, x in given.tensors.items() for line in _array(subject, name, x, call.layouts.get(name))]
+    keywords = {name: name if name in given.tensors else repr(x) for name, x in given.options.items()}
+    keywords = {name: repr(x) for name, x in subject.unusual_defaults.items()} | keywords
+    arguments = ", ".join([*given.arrays, *(f"{name}={value}" for name, value in keywords.items())])
+    calling = f"{', '.join(spec.name for spec in subject.op.outputs(call))} = kernel({arguments})"
+    if shrunk.check == "side-effect":
+        inputs = f"repr([{', '.join(dialect.as_list.format(name) for name in given.tensors)}])"
+        body += [f"before = {inputs}", calling, f'assert before == {inputs}, "the kernel changed an input"']
+    else:
+        body += [calling, *_assertion(shrunk, dialect)]
+
+    uses_ml_dtypes = subject.framework == "numpy" and call.dtype == "bfloat16"
+    head = [f'"""{subject.op.name} in {call.dtype}, shrunk by goldref from the case {shrunk.case.id}."""', ""]
+    head += [
+        "import math",
+        "",
+        *["import ml_dtypes"] * uses_ml_dtypes,
+        dialect.imports,
+        "",
+        "",
+        "def reproduce(kernel):",
+    ]
+    wrapped = (textwrap.fill(line, 116, subsequent_indent="    ") if line[-1] != '"' else line for line in body)
+    tail = ["", "", 'if __name__ == "__main__":', *(f"    {line}" for line in _main(subject.function)), ""]
+    return "\n".join([*head, textwrap.indent("\n".join(wrapped), "    "), *tail])
+
+
+def _array(subject: Subject, name: str, x: Array, layout: str | None) -> list[str]:
+    dialect, type_name = _DIALECTS[subject.framework], x.dtype.name
+    dtype = dialect.dtype.format("bool_" if type_name == "bool" and subject.framework != "torch" else type_name)
+    dtype = dtype.replace("np.bfloat16", "ml_dtypes.bfloat16") if subject.framework == "numpy" else dtype
+
+    def flat(values: Array) -> str:
+        numbers = widen(values) if values.dtype in DTYPES.values() else values
+        return dialect.array.format(
+            values=_literal(numbers.ravel().tolist()), dtype=dtype, device=subject.device or "cpu"
+        )
+
+    if layout is None:
+        return [f"{name} = {flat(x)}.reshape({x.shape})"]
+    buffer, strides, offset = place(x, layout)
+    view = dialect.view.format(x=f"{name}_buffer", shape=x.shape, strides=strides, offset=offset)
+    return [f"{name}_buffer = {flat(buffer)}", f"{name} = ({view})"]
+
+
+def _literal(values: Iterable[Any]) -> str:
+    """A list, with long runs of one value written as products."""
+    parts: list[list[str] | str] = []
+    for text, run in groupby(
+        repr(x) if math.isfinite(x) else str(x).replace("inf", "math.inf").replace("nan", "math.nan") for x in values
+    ):
+        count = len(list(run))
+        if count >= _LONG_RUN:
+            parts.append(f"[{text}] * {count}")
+        elif parts and isinstance(parts[-1], list):
+            parts[-1] += [text] * count
+        else:
+            parts.append([text] * count)
+    return " + ".join(part if isinstance(part, str) else f"[{', '.join(part)}]" for part in parts)
+
+
+def _assertion(shrunk: Shrunk, dialect: _Dialect) -> list[str]:
+    """Holds for a right kernel and fails for this one. It looks at the worst row, or at all if no one row is wrong."""
+    inquiry, call = shrunk.witness.inquiry, shrunk.call
+    op, conventions = inquiry.subject.op, inquiry.subject.conventions
+    specs, outputs = op.outputs(call), inquiry.run(call)
+    # The change of layout is its own inverse.
+    shapes = [x.shape for x in op.from_kernel(tuple(np.empty(spec.shape, bool) for spec in specs), conventions)]
+    if outputs is None:
+        return [f"assert tuple({spec.name}.shape) == {shape}" for spec, shape in zip(specs, shapes, strict=True)]
+    settled, outputs = op.interpret(call, outputs, conventions)
+    comparisons = inquiry.trial().expectation(settled).compare(outputs)
+
+    def wrongness(index: int) -> Array:
+        target, output, _, budget = comparisons[index]
+        if shrunk.check == "exact":
+            return (output != target.format.round(target.exact)).any(axis=-1) * 2.0
+        rows = np.linalg.norm(target.difference(output), axis=-1) / budget.rows
+        return np.where((np.isfinite(output) != target.finite).any(axis=-1), np.inf, rows)
+
+    index = max(range(len(specs)), key=lambda i: (wrongness(i).max(), comparisons[i].ratio))
+    (target, _, _, budget), rows = comparisons[index], wrongness(index)
+    where = np.unravel_index(np.argmax(rows), rows.shape) if rows.max() > 1 else ()
+    numbered = op.from_kernel(tuple(np.arange(math.prod(shape)).reshape(shape) for shape in shapes), conventions)
+    positions, expected = numbered[index][where].ravel().tolist(), target.exact[where].ravel()
+    is_run = positions == list(range(positions[0], positions[-1] + 1))
+    values = dialect.as_list.format(target.name)
+    lines = [
+        f"got = {values}",
+        f"got = got[{positions[0]}:{positions[-1] + 1}]" if is_run else f"got = [got[i] for i in {positions}]",
+    ]
+    lines += ["# Equal logits allow other answers too. This one is the nearest."] * bool(settled.hints)
+    if not np.isfinite(expected).all():
+        return [*lines, 'assert not any(map(math.isfinite, got)), f"got {got}, expected NaN"']
+    if shrunk.check == "exact":
+        rounded = _literal(target.format.round(expected).tolist())
+        return [*lines, f"expected = ({rounded})", 'assert got == expected, f"got {got}, expected exactly {expected}"']
+    limit = budget.rows[where] if where else budget.total
+    return [
+        *lines,
+        f"expected = ({_literal(expected.tolist())})",
+        f"# Honest {call.dtype} arithmetic stays well within this distance of the float64 answer.",
+        f'assert math.dist(got, expected) <= {limit:.6g}, f"got {{got}}, expected {{expected}}"',
+    ]
+
+
+def _main(function: Any) -> list[str]:
+    module, name = getattr(function, "__module__", ""), getattr(function, "__qualname__", "")
+    try:
+        is_importable = module != "__main__" and attrgetter(name)(sys.modules[module]) is function
+    except (AttributeError, KeyError):
+        is_importable = False
+    if is_importable and all(part.isidentifier() for part in f"{module}.{name}".split(".")):
+        return [f"from {module} import {name.partition('.')[0]}", "", f"reproduce({name})"]
+    return ['raise SystemExit("Replace this line: import your kernel, and call reproduce(kernel).")']

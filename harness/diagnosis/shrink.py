@@ -1,0 +1,127 @@
+"""Reducing a failure to the fewest options, smallest sizes and simplest values that still show it."""
+
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass, replace
+from typing import Any
+
+import numpy as np
+
+from goldref.diagnosis.inquiry import Witness
+from goldref.judge.call import Call
+from goldref.judge.case import Case
+from goldref.judge.verdict import FailureError, UnsupportedError
+from goldref.reference.formats import DTYPES, Array, Format
+
+MOST_CALLS = 400
+
+#: Shrinking must not end at a failure so slight that a reader would doubt it.
+_CLEAR_RATIO = 4.0
+_OVER_BUDGET = ("nmse", "worst-row")
+_SIMPLER: tuple[Callable[[Array], Array], ...] = (
+    np.zeros_like,
+    np.ones_like,
+    np.sign,
+    lambda x: np.full(x.shape, x.flat[0]),
+    *(Format(bits).round for bits in (2, 4, 8)),
+)
+
+
+@dataclass
+class Shrunk:
+    """The smallest call so far, and the check that it fails."""
+
+    witness: Witness
+    case: Case
+    call: Call
+    check: str | None = None
+    calls: int = 0
+
+    def failure(self, call: Call) -> tuple[str | None, float]:
+        """Which check one call fails, and by what ratio if that is a budget."""
+        self.calls += 1
+        trial = self.witness.inquiry.trial()
+        try:
+            trial.conforms(call)
+        except UnsupportedError:
+            return None, 0.0
+        except FailureError as error:
+            return ("nmse" if error.check in _OVER_BUDGET else error.check), max(trial.ratios, default=np.inf)
+        return None, 0.0
+
+    def accept(self, case: Case, call: Call | None, least_ratio: float) -> bool:
+        if call is None or self.calls >= MOST_CALLS:
+            return False
+        if self.check == "exact":  # That is the case's claim, which holds only for its own inputs.
+            self.calls += 1
+            result, call = self.witness.inquiry.examine(case)
+            check, ratio = result.check, np.inf
+        else:
+            check, ratio = self.failure(call)
+        if check == self.check and ratio >= least_ratio:
+            self.case, self.call = case, call
+            return True
+        return False
+
+
+def shrink(witness: Witness) -> Shrunk | None:
+    """Within MOST_CALLS calls. None if no single call shows the failure plainly."""
+    best = Shrunk(witness, replace(witness.case, golden=False), witness.call)
+    best.check, ratio = best.failure(witness.call)
+    if best.check in (None, "bias"):
+        if witness.repeated[0].check != "exact":
+            return None
+        best.check = "exact"
+    least = min(ratio / 2, _CLEAR_RATIO)
+
+    def attempt(case: Case) -> bool:
+        call = witness.inquiry.build(case)
+        layouts = {name: view for name, view in best.call.layouts.items() if call and name in call.tensors}
+        return best.accept(case, call and replace(call, layouts=layouts), least)
+
+    if best.check != "exact":
+        for name in witness.call.layouts:
+            fewer = {other: view for other, view in best.call.layouts.items() if other != name}
+            best.accept(best.case, replace(best.call, layouts=fewer), least)
+        for name in witness.case.options:
+            attempt(replace(best.case, options={key: x for key, x in best.case.options.items() if key != name}))
+    # Some sizes are tied to others, as heads are, so a second pass finds more.
+    for name in 2 * best.case.sizes._fields:
+        _shrink_size(getattr(best.case.sizes, name), lambda size, name=name: attempt(best.case.resized(**{name: size})))  # type: ignore[misc]
+    if best.check != "exact":
+        for name, x in best.call.tensors.items():
+            if x.dtype in DTYPES.values():
+                any(best.accept(best.case, call, least) for call in _simplified(best, name))
+    return best
+
+
+def _shrink_size(size: Any, attempt: Callable[[Any], bool]) -> None:
+    if isinstance(size, tuple):
+        any(attempt(smaller) for smaller in ((), (1,), (2,), size[1:]) if len(smaller) < len(size) or smaller < size)
+    elif isinstance(size, int) and not isinstance(size, bool):
+        # Failures are not monotonic in a size: try the places where kernels change, then bisect below the first.
+        edges = sorted({(1 << power) + step for power in range(size.bit_length()) for step in (0, 1)})
+        low = 0
+        for edge in (edge for edge in edges if edge < size):
+            if attempt(edge):
+                size = edge
+                break
+            low = edge
+        while size - low > 1:
+            middle = (low + size) // 2
+            low, size = (low, middle) if attempt(middle) else (middle, size)
+
+
+def _simplified(best: Shrunk, name: str) -> Iterator[Call]:
+    """Simpler values for one array, of those that stay within its own bounds or at zero, and leave one right answer."""
+    inquiry, x = best.witness.inquiry, best.call.wide(name)
+    for simplify in _SIMPLER:
+        with np.errstate(invalid="ignore"):
+            simpler = np.where(np.isfinite(x), simplify(x), x)
+        if np.array_equal(simpler, x, equal_nan=True):
+            return
+        call = best.call.with_(**{name: simpler})
+        # A gate that must not be positive stays so, and equal logits would make the expected output a matter of choice.
+        zeros = tuple(np.zeros(spec.shape) for spec in inquiry.subject.op.outputs(call))
+        is_valid = np.nanmax(x) > 0 or not np.nanmax(simpler) > 0
+        if is_valid and not inquiry.subject.op.interpret(call, zeros, inquiry.subject.conventions)[0].hints:
+            yield call
