@@ -14,7 +14,7 @@ class Arithmetic:
     """float64, and the interface of all three arithmetics. Values are NumPy arrays; + - * / are used as they are."""
 
     def redrawn(self) -> "Arithmetic":
-        """The arithmetic of the same work done a second time, which need not round as it did the first."""
+        """The arithmetic of the same work done a second time, which may add up its products in another order."""
         return self
 
     def lift(self, x: Any) -> Array:

@@ -4,7 +4,8 @@ In float64 that gives the expected gradients. In a RoundedArithmetic the way bac
 gives the errors of an honest backward pass.
 """
 
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections import deque
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
 import autograd.numpy as anp
@@ -44,28 +45,38 @@ def pull_back(
     cotangents: Sequence[Array | None],
 ) -> tuple[tuple[Array, ...], dict[str, Array]]:
     """The outputs of `formula`, and the gradient of sum(output * cotangent) with respect to each of its `inputs`."""
-    recomputing = _Recomputing(ar.redrawn())
-    if ar.redrawn() is not ar:
-        with np.errstate(all="ignore"):
-            formula(recomputing, dict(inputs))
-    differentiating = _Differentiating(ar, recomputing.exponentials)
+    saved: deque[Array] = deque()
     outputs: list[Box] = []
 
-    def loss(boxes: Sequence[Box]) -> Box:
+    def run(differentiating: _Differentiating, boxes: Sequence[Box]) -> Sequence[Array]:
         traced: dict[str, Any] = {name: Traced(boxes[n], differentiating) for n, name in enumerate(inputs)}
-        outputs.extend(map(unwrap, formula(differentiating, traced)))
+        return formula(differentiating, traced)
+
+    def save(x: Array) -> Array:
+        saved.append(x)
+        return x
+
+    def loss(boxes: Sequence[Box]) -> Box:
+        outputs.extend(map(unwrap, run(_Differentiating(ar, lambda x: saved.popleft() if saved else x), boxes)))
         return sum(anp.sum(x * widen(dx)) for x, dx in zip(outputs, cotangents, strict=True) if dx is not None)
 
+    wide = tuple(map(widen, inputs.values()))
     with np.errstate(all="ignore"):
-        backward, _ = make_vjp(loss)(tuple(map(widen, inputs.values())))
+        # A backward pass recomputes its products, and they do not quite agree with what the forward pass saved.
+        if (forward := ar.redrawn()) is not ar:
+            run(_Differentiating(forward, save), wide)
+        backward, _ = make_vjp(loss)(wide)
         return tuple(map(getval, outputs)), dict(zip(inputs, backward(1.0), strict=True))
 
 
 class _Differentiating(Arithmetic):
-    """Does each operation in `ar`, and tells autograd how to go back through it in `ar` too."""
+    """Does each operation in `ar`, and tells autograd how to go back through it in `ar` too.
 
-    def __init__(self, ar: Arithmetic, recomputed: Iterable[Array] = ()) -> None:
-        self._ar, self._recomputed = ar, iter(recomputed)
+    Every maximum, sum and quotient passes through `keep`: they are what a forward pass saves for the backward one.
+    """
+
+    def __init__(self, ar: Arithmetic, keep: Callable[[Array], Array]) -> None:
+        self._ar, self.keep = ar, keep
 
     def _step(self, forward: Callable[..., Array], *operands: tuple[Any, Backward]) -> Any:
         values, backwards = zip(*operands, strict=True)
@@ -89,7 +100,7 @@ class _Differentiating(Arithmetic):
         )
 
     def sum(self, x: Array) -> Array:
-        return self._step(self._ar.sum, (x, lambda dy, y, x: np.broadcast_to(dy, x.shape)))
+        return self._step(lambda x: self.keep(self._ar.sum(x)), (x, lambda dy, y, x: np.broadcast_to(dy, x.shape)))
 
     def cumsum(self, x: Array) -> Array:
         return self._step(self._ar.cumsum, (x, lambda dy, *_: self._ar.cumsum(dy[..., ::-1])[..., ::-1]))
@@ -105,19 +116,19 @@ class _Differentiating(Arithmetic):
         return self._step(ar.invert_unit_lower, (a, backward))
 
     def _apply(self, function: str, x: Array) -> Array:
-        recomputed = next(self._recomputed, None) if function == "exp" else None
-
         def backward(dy: Array, y: Array, x: Array) -> Array:
-            slope = _SLOPES[function](y, x) if recomputed is None else recomputed
             # What nothing depends on has no gradient, even where its slope is infinite, as at a saturated gate.
-            return np.where(dy == 0, 0.0, dy * slope)
+            return np.where(dy == 0, 0.0, dy * _SLOPES[function](y, x))
 
         return self._step(getattr(self._ar, function), (x, backward))
 
     def divide(self, x: Box, y: Box) -> Box:
         """The divisor's gradient comes from the quotient as stored. For attention that is flash's rowsum(dO * O)."""
-        numerator = (x, lambda dz, z, x, y: dz / y)
-        return self._step(np.divide, numerator, (y, lambda dz, z, x, y: -dz * self._ar.store(SAVED, z) / y)).box
+        return self._step(
+            lambda x, y: self.keep(x / y),
+            (x, lambda dz, z, x, y: dz / y),
+            (y, lambda dz, z, x, y: -dz * self._ar.store(SAVED, z) / y),
+        ).box
 
     def spread(self, x: Box, shape: tuple[int, ...]) -> Box:
         """`x` as an operand of an elementwise step of that shape."""
@@ -133,19 +144,6 @@ class _Differentiating(Arithmetic):
             if padded[axis] != gradient.shape[axis]:
                 gradient = self._ar.sum(gradient.swapaxes(axis, -1)).swapaxes(axis, -1)
         return self._ar.store(GRADIENT_SUM, gradient).reshape(shape)
-
-
-class _Recomputing(_Differentiating):
-    """Keeps a run's exponentials. Backward passes compute theirs afresh, so they differ from the forward pass's."""
-
-    def __init__(self, ar: Arithmetic) -> None:
-        super().__init__(ar)
-        self.exponentials: list[Array] = []
-
-    def exp(self, x: Array) -> Array:
-        result = super().exp(x)
-        self.exponentials.append(unwrap(result))
-        return result
 
 
 @primitive

@@ -35,7 +35,12 @@ class RoundedArithmetic(Arithmetic):
         self._order = slice(None, None, -1 if self._is_odd else 1)
 
     def redrawn(self) -> Arithmetic:
-        return self if self._draw is None else RoundedArithmetic(self._precision, self._dtype, self._draw + 1)
+        if self._draw is None:
+            return self
+        again = RoundedArithmetic(self._precision, self._dtype, self._draw)
+        again._factors["product"] = self._factor("product again")
+        again._order = slice(None, None, -self._order.step)
+        return again
 
     def lift(self, x: Any) -> Array:
         lifted = super().lift(x)

@@ -21,7 +21,9 @@ Box = Any
 
 
 class Rules(Protocol):
-    """The elementwise steps whose way back depends on the arithmetic."""
+    """The steps whose way back depends on the arithmetic."""
+
+    keep: Callable[[Array], Array]
 
     def spread(self, x: Box, shape: tuple[int, ...]) -> Box: ...
 
@@ -98,7 +100,7 @@ class Traced(NDArrayOperatorsMixin):
 
     def max(self, **options: Any) -> Array:
         """A constant, as in every kernel: the formulas take a maximum only to shift a softmax, which ignores it."""
-        return getval(self.box).max(**options)
+        return self._rules.keep(getval(self.box).max(**options))
 
 
 def unwrap(x: Any) -> Box:
