@@ -52,7 +52,7 @@ class Inquiry:
         return replace(self, subject=self.subject.declaring(**changes))
 
     def trial(self, most_draws: int = DRAWS) -> Trial:
-        return Trial(self.subject, next(iter(self.cases.values())), self.dtype, self.seed, most_draws)
+        return Trial(self.subject, next(iter(self.cases.values())), self.dtype, self.seed, most_draws=most_draws)
 
     def examine(self, case: Case) -> tuple[Result, Call]:
         return examine(self.subject, case, self.dtype, self.seed)

@@ -28,10 +28,10 @@ class Trial:
     case: Case
     dtype: str
     seed: int
-    #: Fewer draws give a narrower budget, and so a quicker pass, but a failure that proves nothing.
-    most_draws: int = DRAWS
     #: Stored exact outputs, by the fingerprint of their call.
     goldens: dict[str, Outputs] = field(default_factory=dict)
+    #: Fewer draws give a narrower budget, and so a quicker pass, but a failure that proves nothing.
+    most_draws: int = DRAWS
     notes: list[str] = field(default_factory=list)
     doubts: list[str] = field(default_factory=list)
     ratios: list[float] = field(default_factory=list)
