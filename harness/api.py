@@ -4,6 +4,7 @@ from collections.abc import Iterable, Mapping
 from dataclasses import replace
 from fnmatch import fnmatchcase
 from numbers import Integral
+from typing import Any
 
 from goldref.conformance.gradients import backward_of
 from goldref.declare import Declarations, KernelLike, declare
@@ -31,6 +32,7 @@ def check(
     conventions: Mapping[str, str] | None = None,
     form: str | None = None,
     deterministic: bool | None = None,
+    limits: Mapping[str, Any] | None = None,
     tier: str = "quick",
     cases: str | Iterable[str] | None = None,
     gradients: bool = False,
@@ -49,6 +51,7 @@ def check(
         conventions: Where it differs from the op's canonical meaning, such as {"alignment": "top-left"}.
         form: One algorithm to be held to, such as "recurrent", in place of the envelope of them all.
         deterministic: Fail, rather than note, bits that differ between equal calls.
+        limits: The sizes that it takes, such as {"D": [64, 128], "Lq": "multiple of 128"}. Cases are fitted to them.
         tier: "quick", "full" or "huge".
         cases: Glob patterns for the ids of the cases to run.
         gradients: Run the "gradients-*" cases too, on the kernel as its framework differentiates it.
@@ -64,6 +67,7 @@ def check(
         conventions=conventions,
         form=form,
         deterministic=deterministic,
+        limits=limits,
     )
     subject = declare(op, kernel, **declarations)
     require_choice("dtype", dtype, DTYPES)

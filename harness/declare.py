@@ -22,6 +22,7 @@ class Declarations(TypedDict, total=False):
     conventions: Mapping[str, str] | None
     form: str | None
     deterministic: bool | None
+    limits: Mapping[str, Any] | None
 
 
 def declare(op: str, kernel: KernelLike, **declarations: Unpack[Declarations]) -> Subject:

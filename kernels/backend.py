@@ -36,6 +36,7 @@ class Kernel:
         tier: The first tier that judges it: "full" for one that is too slow for every run.
         quick_cases: A regular expression for the cases of the suite's quick tier that it can afford to compile.
         differentiable: Whether its framework can differentiate it, so that the suite runs the gradient cases too.
+        limits: The sizes that it takes, such as {"D": [64, 128], "Lq": "multiple of 128"}. Cases are fitted to them.
     """
 
     name: str
@@ -52,6 +53,7 @@ class Kernel:
     tier: str = "quick"
     quick_cases: str = ".*"
     differentiable: bool = False
+    limits: Mapping[str, Any] = field(default_factory=dict)
 
 
 @dataclass(frozen=True)

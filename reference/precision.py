@@ -131,7 +131,7 @@ class Precision:
         return replace(chosen, min_exponent=min_exponent, flushes=flushes)
 
 
-PrecisionSpec = Precision | str | Mapping[str, Any] | Iterable[Precision | str | Mapping[str, Any]] | None
+PrecisionSpec = Precision | str | Mapping[str, Any] | Iterable["PrecisionSpec"] | None
 
 
 def _parse_format(spec: FormatSpec, dtype: str) -> Format:

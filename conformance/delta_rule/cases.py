@@ -116,7 +116,7 @@ def options() -> Iterator[Case]:
 
 def carry() -> Iterator[Case]:
     case = _case.hunting("state-carry")
-    for cuts in ((1,), (16, 32), (63, 64, 65), (5, 70, 129)):
+    for cuts in ((1,), (16, 32), (63, 64, 65), (128,), (5, 70, 129)):
         name = f"split-at-{'-'.join(map(str, cuts))}"
         yield case(name, f.decaying(0.01), procedure=invariants.split_at(*cuts), T=cuts[-1] + 20, Hk=1, Hv=1)
     yield case("decode-equals-prefill", procedure=invariants.decode_equals_prefill, B=2, T=9, initial_state=f.state())

@@ -9,6 +9,7 @@ from goldref.conformance.delta_rule.benchmark import BENCHMARK
 from goldref.conformance.delta_rule.cases import GROUPS
 from goldref.conformance.delta_rule.channels import CHANNELS
 from goldref.conformance.delta_rule.dials import DIALS
+from goldref.conformance.delta_rule.families import Sizes
 from goldref.judge.call import Call, Outputs
 from goldref.judge.op import Conventions, Op, OutputSpec
 from goldref.kernels.shapes import delta_rule_shape
@@ -39,6 +40,10 @@ class DeltaRule(Op):
     misreadings = (suspicions.misreadings,)
     remedies = (suspicions.remedies,)
     benchmark = BENCHMARK
+
+    def sizes_of(self, call: Call) -> Sizes:
+        (batch, tokens, key_heads, key_dim), (*_, value_heads, value_dim) = call["k"].shape, call["v"].shape
+        return Sizes(batch, tokens, key_heads, value_heads, key_dim, value_dim)
 
     def outputs(self, call: Call) -> tuple[OutputSpec, ...]:
         shape = delta_rule_shape(

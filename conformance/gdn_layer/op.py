@@ -5,6 +5,7 @@ from types import MappingProxyType
 from goldref.conformance.gdn_layer.cases import GROUPS
 from goldref.conformance.gdn_layer.checkpoints import flattened, shape_of, swapped
 from goldref.conformance.gdn_layer.dials import DIALS
+from goldref.conformance.gdn_layer.families import Sizes
 from goldref.judge.call import Call, Outputs
 from goldref.judge.op import Conventions, Op, OutputSpec
 from goldref.reference import gdn_layer
@@ -32,6 +33,11 @@ class GdnLayer(Op):
     )
     case_groups = GROUPS
     dials = DIALS
+
+    def sizes_of(self, call: Call) -> Sizes:
+        hidden, width, rule = shape_of(call)
+        heads = (rule.key_heads, rule.value_heads, rule.key_dim, rule.value_dim)
+        return Sizes(rule.batch, rule.tokens, hidden, *heads, width)
 
     def outputs(self, call: Call) -> tuple[OutputSpec, ...]:
         shape = shape_of(call)

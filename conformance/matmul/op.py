@@ -6,6 +6,7 @@ from goldref.conformance.matmul.benchmark import BENCHMARK
 from goldref.conformance.matmul.cases import GROUPS
 from goldref.conformance.matmul.channels import CHANNELS
 from goldref.conformance.matmul.dials import DIALS
+from goldref.conformance.matmul.families import Sizes
 from goldref.conformance.matmul.quantised import quantised
 from goldref.judge.call import Call
 from goldref.judge.op import Op, OutputSpec
@@ -26,6 +27,10 @@ class Matmul(Op):
     case_groups = (*GROUPS, quantised)
     dials = DIALS
     benchmark = BENCHMARK
+
+    def sizes_of(self, call: Call) -> Sizes:
+        shape = matmul_shape(call["a"], call["b"], call.options.get("quantization"))
+        return Sizes(shape.m, shape.n, shape.k, call["a"].shape[:-2], call["b"].shape[:-2])
 
     def outputs(self, call: Call) -> tuple[OutputSpec, ...]:
         shape = matmul_shape(call["a"], call["b"], call.options.get("quantization"))

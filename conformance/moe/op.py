@@ -11,6 +11,7 @@ from goldref.conformance.moe.benchmark import BENCHMARK
 from goldref.conformance.moe.cases import GROUPS
 from goldref.conformance.moe.channels import CHANNELS
 from goldref.conformance.moe.dials import DIALS
+from goldref.conformance.moe.families import Sizes
 from goldref.conformance.moe.model_shapes import real_shapes
 from goldref.conformance.moe.quantised import quantised
 from goldref.conformance.moe.ties import nearest_valid_experts
@@ -44,6 +45,10 @@ class Moe(Op):
     misreadings = (suspicions.misreadings,)
     remedies = (suspicions.remedies,)
     benchmark = BENCHMARK
+
+    def sizes_of(self, call: Call) -> Sizes:
+        (tokens, hidden), (experts, intermediate, _) = call["x"].shape, call["w_up"].shape
+        return Sizes(tokens, experts, hidden, intermediate, call["top_k"])
 
     def outputs(self, call: Call) -> tuple[OutputSpec, ...]:
         return (OutputSpec("out", call["x"].shape, call.dtype),)

@@ -49,7 +49,7 @@ def precision() -> Iterator[Case]:
     yield case("gentle-converged", M=32, N=64, **_GENTLE | {"steps": 7})
     yield case("normalise-only", M=8, N=16, batch=(8,), coefficients=[(1.0, 0.0, 0.0)], norm_scale=1.0)
     cube: dict[str, Any] = {"coefficients": [(0.0, 1.0, 0.0)], "norm_scale": 1.0, "eps": 0.0}
-    yield case("exact-gram", f.exact_gram, procedure=exact, M=2, N=32, batch=(8,), dtypes=HALF, **cube)
+    yield case("exact-gram", f.exact_gram, procedure=exact, M=2, N=32, batch=(8,), dtypes=HALF, **cube, steps=1)
 
     case = _case.hunting("narrow-accumulator")
     yield case("long-rows", f.unit_magnitudes, M=4, N=4096, **_GENTLE)

@@ -7,6 +7,7 @@ from goldref.conformance.polar_express.benchmark import BENCHMARK
 from goldref.conformance.polar_express.cases import GROUPS
 from goldref.conformance.polar_express.channels import CHANNELS
 from goldref.conformance.polar_express.dials import DIALS
+from goldref.conformance.polar_express.families import Sizes
 from goldref.judge.call import Call
 from goldref.judge.op import Op, OutputSpec
 from goldref.reference import polar_express
@@ -27,6 +28,10 @@ class PolarExpress(Op):
     dials = DIALS
     misreadings = (suspicions.misreadings,)
     benchmark = BENCHMARK
+
+    def sizes_of(self, call: Call) -> Sizes:
+        *batch, rows, columns = call["x"].shape
+        return Sizes(rows, columns, len(call["coefficients"]), tuple(batch))
 
     def outputs(self, call: Call) -> tuple[OutputSpec, ...]:
         return (OutputSpec("out", call["x"].shape, call.dtype),)

@@ -9,9 +9,11 @@ from goldref.conformance.sdpa.benchmark import BENCHMARK
 from goldref.conformance.sdpa.cases import GROUPS
 from goldref.conformance.sdpa.channels import CHANNELS
 from goldref.conformance.sdpa.dials import DIALS
+from goldref.conformance.sdpa.families import Sizes
 from goldref.conformance.sdpa.invariants import visible_keys
 from goldref.judge.call import Call, Outputs
 from goldref.judge.op import Conventions, Op, OutputSpec
+from goldref.kernels.shapes import sdpa_shape
 from goldref.reference import sdpa
 
 
@@ -34,12 +36,16 @@ class Sdpa(Op):
         }
     )
     formula_conventions = ("alignment", "heads", "empty_rows")
+    tied_sizes = MappingProxyType({"Dv": "D"})
     channels = CHANNELS
     case_groups = GROUPS
     dials = DIALS
     misreadings = (suspicions.misreadings,)
     remedies = (suspicions.remedies,)
     benchmark = BENCHMARK
+
+    def sizes_of(self, call: Call) -> Sizes:
+        return Sizes(*sdpa_shape(*call.arrays.values()))
 
     def outputs(self, call: Call) -> tuple[OutputSpec, ...]:
         return (OutputSpec("out", (*call["q"].shape[:-1], call["v"].shape[-1]), call.dtype),)

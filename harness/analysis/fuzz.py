@@ -134,7 +134,7 @@ def _random_cases(inquiry: Inquiry) -> Iterator[Case]:
         procedure = viewed(*(_pick(draw, LAYOUTS) for _ in range(5))) if is_viewed else conforms
         name = f"fuzz-{number}-{base.name}"
         case = replace(base, name=name, sizes=sizes, options=options, procedure=procedure, golden=False, repeats=1)
-        if _is_affordable(sizes) and _is_well_formed(inquiry, case):
+        if _is_affordable(sizes) and _is_well_formed(inquiry, case := subject.fitted(case)):
             yield case
 
 

@@ -135,7 +135,7 @@ def measure_range(
         raise UsageError(f"scales is {scales!r}; give one or more positive, finite numbers")
     chosen = _choose_dials(subject.op, dials, case, sizes or {})
 
-    gauge = Gauge(subject, chosen[0], chosen[0].case.build(dtype, seed))
+    gauge = Gauge(subject, chosen[0], subject.fitted(chosen[0].case).build(dtype, seed))
     rows = tuple(gauge.read(float(scale)) for scale in with_progress(scales, "scales"))
     if all(row.verdict is Verdict.UNSUPPORTED and not row.wrong for row in rows):
         raise UsageError(f"{subject.name} cannot take these inputs: {rows[0].message}. Choose others, or other sizes.")

@@ -47,20 +47,25 @@ def add_declaration_arguments(group: argparse._ArgumentGroup, *, prefix: str = "
     add("device", help="where the framework is to put the inputs, such as cuda")
     add("precision", action="append", metavar="PRESET", help=f"any of {', '.join(PRESETS)}")
     add("convention", action="append", metavar="NAME=CHOICE", help="such as alignment=top-left")
+    add("limit", action="append", metavar="SIZE=RULE", help="such as D=64,128 or 'Lq=multiple of 128'")
     add("form", help="one algorithm to be held to, such as recurrent")
     add("deterministic", action="store_true", default=None, help="equal calls give equal bits")
 
 
 def declarations(arguments: argparse.Namespace) -> Declarations:
-    pairs = (text.partition("=") for text in arguments.convention or ())
     return Declarations(
         framework=arguments.framework,
         device=arguments.device,
         precision=arguments.precision,
-        conventions={name: choice for name, _, choice in pairs} or None,
+        conventions=_by_name(arguments.convention),
         form=arguments.form,
         deterministic=arguments.deterministic,
+        limits=_by_name(arguments.limit),
     )
+
+
+def _by_name(assignments: list[str] | None) -> dict[str, str] | None:
+    return {name.strip(): value.strip() for name, _, value in (x.partition("=") for x in assignments or ())} or None
 
 
 def load_kernel(target: str, arguments: argparse.Namespace) -> KernelLike:

@@ -75,7 +75,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     group.add_argument("--device", help="where the framework is to put the inputs, such as cuda")
     group.add_argument("--convention", action="append", metavar="NAME=CHOICE", help="such as state=VK")
     # A study has no budget, so these declarations would change nothing.
-    parser.set_defaults(op="delta_rule", precision=None, form=None, deterministic=None)
+    parser.set_defaults(op="delta_rule", precision=None, form=None, deterministic=None, limit=None)
 
 
 def run(arguments: argparse.Namespace) -> int:

@@ -135,7 +135,7 @@ class _Line:
 
 
 def _narrowest(inquiry: Inquiry, channel: Channel, measure: Callable[[_Line], int | None]) -> tuple[int, _Line] | None:
-    lines = [_Line(inquiry, channel, sizes) for sizes in channel.starts]
+    lines = [_Line(inquiry, channel, inquiry.subject.size_limits.fit(x) or x) for x in channel.starts]
     lines += [replace(lines[0], layout=layout) for layout in ("transposed", "strided")]
     measured = [(bits, line) for line in lines if (bits := measure(line)) is not None]
     return min(measured, key=lambda pair: pair[0], default=None)

@@ -32,7 +32,8 @@ class Inquiry:
 
     @cached_property
     def cases(self) -> dict[str, Case]:
-        return {case.id: case for case in (*self.subject.op.cases("huge"), *self.drawn) if self.dtype in case.dtypes}
+        cases = (*self.subject.op.cases("huge"), *self.drawn)
+        return {case.id: self.subject.fitted(case) for case in cases if self.dtype in case.dtypes}
 
     def _results_with(self, verdict: Verdict) -> list[Result]:
         """Those of a backward pass belong to no case here."""

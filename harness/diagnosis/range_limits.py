@@ -95,7 +95,9 @@ def find_limits(
     progress: Callable[[Collection[Gauge]], Iterable[Gauge]] = iter,
 ) -> list[Sweep]:
     """A Sweep for each of `dials`, or of the op's. Each dial's right answers help to name the others' sites."""
-    gauges = [Gauge(subject, dial, dial.case.build(dtype, seed)) for dial in dials or dials_of(subject.op)]
+    gauges = [
+        Gauge(subject, dial, subject.fitted(dial.case).build(dtype, seed)) for dial in dials or dials_of(subject.op)
+    ]
     found = [_limits(gauge, _DIRECTIONS) for gauge in progress(gauges)]
     sweeps = []
     for gauge, limits in zip(gauges, found, strict=True):
@@ -108,7 +110,7 @@ def find_limits(
 def first_fault(subject: Subject, dtype: str, seed: int) -> Limit | None:
     """The first limit that is a fault, at a fraction of the cost of finding them all."""
     dials = dials_of(subject.op)
-    gauges = [Gauge(subject, dial, dial.case.build(dtype, seed)) for dial in dials]
+    gauges = [Gauge(subject, dial, subject.fitted(dial.case).build(dtype, seed)) for dial in dials]
     for side, gauge in product(_DIRECTIONS, gauges):
         if (limits := _limits(gauge, [side])) and limits[0].is_fault:
             for other in gauges:

@@ -54,6 +54,7 @@ class Case:
         options: Keywords laid over the family's; a callable makes its value from the draw and the sizes.
         golden: Whether the expected output is a stored mpmath snapshot. Such a case ignores the seed.
         repeats: How many times the procedure multiplies the sizes' work.
+        refitted: Whether a kernel's limits have moved it from the sizes that its procedure was written for.
     """
 
     op: str
@@ -67,6 +68,7 @@ class Case:
     tier: str = "quick"
     golden: bool = False
     repeats: int = 1
+    refitted: bool = False
 
     @property
     def id(self) -> str:

@@ -11,7 +11,7 @@ import numpy as np
 from goldref.errors import require_choice
 from goldref.judge.benchmark import Benchmark
 from goldref.judge.call import Call, Outputs
-from goldref.judge.case import TIERS, Case
+from goldref.judge.case import TIERS, Case, Sizes
 from goldref.judge.dial import Dial
 from goldref.judge.experiments import Channel, Suspicion
 from goldref.reference.arithmetic import Arithmetic
@@ -52,6 +52,9 @@ class Op(ABC):
     #: The conventions that change the maths, and so are keywords of the formula.
     formula_conventions: ClassVar[tuple[str, ...]] = ()
 
+    #: Sizes that equal another where a case gives 0, and for a kernel that limits only that other.
+    tied_sizes: ClassVar[Mapping[str, str]] = {}
+
     case_groups: ClassVar[tuple[Callable[[], Iterable[Case]], ...]]
     #: What `goldref bench` times; it skips an op that has none.
     benchmark: ClassVar[Benchmark | None] = None
@@ -67,6 +70,10 @@ class Op(ABC):
     @abstractmethod
     def outputs(self, call: Call) -> tuple[OutputSpec, ...]:
         """What a kernel must return, in the canonical layout."""
+
+    @abstractmethod
+    def sizes_of(self, call: Call) -> Sizes:
+        """The call's sizes, of the type that the op's cases have."""
 
     def to_kernel(self, call: Call, conventions: Conventions) -> Call:
         """The canonical `call`, as a kernel with these conventions wants it."""

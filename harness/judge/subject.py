@@ -16,6 +16,7 @@ from goldref.judge.call import Call, Outputs
 from goldref.judge.case import Case
 from goldref.judge.frameworks import Framework, load_framework
 from goldref.judge.layouts import place
+from goldref.judge.limits import Limits, LimitsSpec
 from goldref.judge.op import Conventions, Op, OutputSpec
 from goldref.judge.verdict import FailureError, UnsupportedError
 from goldref.kernels.backend import Kernel
@@ -39,11 +40,14 @@ class Subject:
     conventions: Conventions = field(default_factory=dict)
     form: str | None = None
     deterministic: bool = False
+    limits: LimitsSpec = field(default_factory=dict)
 
     @classmethod
     def of(cls, op: Op, kernel: Kernel) -> "Subject":
         shared = ("function", "name", "framework", "device", "dtypes", "conventions", "form", "deterministic")
-        return cls(op, declared=kernel.precision, **{name: getattr(kernel, name) for name in shared})
+        return cls(
+            op, declared=kernel.precision, limits=kernel.limits, **{name: getattr(kernel, name) for name in shared}
+        )
 
     def declaring(self, **changes: Any) -> "Subject":
         return replace(self, **changes)
@@ -57,6 +61,7 @@ class Subject:
             require_choice(f"{op.name} site", site, [site.name for site in op.sites])
         if self.form is not None:
             require_choice(f"{op.name} form", self.form, op.forms)
+        _ = self.size_limits
         try:
             self._signature.bind(*op.arrays, **dict.fromkeys(op.required), **self._named_features)
         except TypeError as error:
@@ -77,10 +82,24 @@ class Subject:
             raise UsageError(f"precision={self.declared!r}: {error}") from error
         return Precision.of([declared, "flush-subnormals"]) if self.arrays.flushes_subnormals else declared
 
+    @cached_property
+    def size_limits(self) -> Limits:
+        return Limits(self.limits, self.op.cases()[0].sizes, self.op.tied_sizes)
+
+    def fitted(self, case: Case) -> Case:
+        """`case` at the nearest sizes that the kernel takes, or else as it is, and then it is unsupported."""
+        sizes = self.size_limits.fit(case.sizes) if self.limits else None
+        return case if sizes in (None, case.sizes) else replace(case, sizes=sizes, golden=False, refitted=True)
+
     @property
     def declarations(self) -> str:
         """All that it declares, in words."""
-        declared = {"precision": self.precision, **self.conventions, "form": self.form}
+        declared = {
+            "precision": self.precision,
+            **self.conventions,
+            "form": self.form,
+            "limits": self.size_limits or None,
+        }
         return ", ".join(f"{name} {value}" for name, value in declared.items() if value is not None)
 
     @cached_property
@@ -118,6 +137,8 @@ class Subject:
             raise UnsupportedError(f"{call.dtype} is not among its dtypes")
         if lacking := [name for name in call.options if name in self.op.features and not self.supports(name)]:
             raise UnsupportedError(f"its signature lacks {', '.join(lacking)}")
+        if self.limits and (limit := self.size_limits.broken_by(self.op.sizes_of(call))):
+            raise UnsupportedError(f"the case cannot keep its limit: {limit}")
         if call.layouts and not self.arrays.has_views:
             raise UnsupportedError(f"{self.framework} has no strided views")
 

@@ -1,6 +1,7 @@
 """One kernel on one case: the checks that procedures are written in, and the verdict that they add up to."""
 
 from collections.abc import Callable, Collection
+from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 
@@ -14,7 +15,7 @@ from goldref.judge.expectation import DRAWS, Expectation, Observation, expect
 from goldref.judge.goldens import golden_outputs
 from goldref.judge.subject import Subject
 from goldref.judge.verdict import FailureError, Result, UnsupportedError, Verdict
-from goldref.reference.formats import Array, widen
+from goldref.reference.formats import FLOAT32, Array, widen
 from goldref.reference.precision import Precision
 
 _RERUNS = 3
@@ -44,7 +45,8 @@ class Trial:
 
     def redrawn(self, **sizes: int) -> Call:
         """Other inputs of the case's family."""
-        return replace(self.case.resized(**sizes), name=f"{self.case.name} redrawn").build(self.dtype, self.seed)
+        case = self.subject.fitted(self.case.resized(**sizes))
+        return replace(case, name=f"{self.case.name} redrawn").build(self.dtype, self.seed)
 
     def run(self, call: Call) -> Outputs:
         """The kernel's outputs as float64, once their types, shapes and dtypes have been checked."""
@@ -90,13 +92,16 @@ class Trial:
         """The outputs, or `only` those named, are correctly rounded, if the declared precision allows that."""
         outputs = self.run(call)
         expectation = self.expectation(call)
-        declared = expectation.undithered() if self.subject.precision != Precision() else None
+        is_as_written = self.subject.precision == Precision() and not self.case.refitted
+        declared = None if is_as_written else expectation.undithered()
         needs_budget = False
         for index, (target, output) in enumerate(zip(expectation.targets, outputs, strict=True)):
             expected = target.format.round(target.exact)
             reachable = declared is None or (
                 np.array_equal(declared[index], expected) and expected.any() == target.exact.any()
             )
+            if self.case.refitted:  # Other sizes may bring sums that round, and the model may be right by luck.
+                reachable = reachable and np.array_equal(FLOAT32.round(target.exact), target.exact)
             if not reachable or (only is not None and target.name not in only):
                 needs_budget = True
             elif (wrong := output != expected).any():
@@ -158,9 +163,19 @@ def judge(subject: Subject, case: Case, dtype: str, seed: int) -> Result:
     return examine(subject, case, dtype, seed)[0]
 
 
+def _built(subject: Subject, case: Case, dtype: str, seed: int) -> tuple[Case, Call]:
+    if (fitted := subject.fitted(case)) is not case:
+        # Some families need their own sizes, as quantised weights need whole blocks. The case is then unsupported.
+        with suppress(ArithmeticError, LookupError, ValueError):
+            call = fitted.build(dtype, seed)
+            subject.op.outputs(call)
+            return fitted, call
+    return case, case.build(dtype, seed)
+
+
 def examine(subject: Subject, case: Case, dtype: str, seed: int) -> tuple[Result, Call]:
     """`judge`, with the call that failed, or else the case's own."""
-    call = case.build(dtype, seed)
+    case, call = _built(subject, case, dtype, seed)
     trial = Trial(subject, case, dtype, seed)
     if case.golden and (outputs := golden_outputs(subject, case, call)):
         trial.goldens[call.fingerprint] = outputs
