@@ -18,11 +18,15 @@ if TYPE_CHECKING:
     from goldref.diagnosis.finding import Diagnosis
     from goldref.errors import UsageError
     from goldref.judge.verdict import Result, Verdict
+    from goldref.kernels.backend import Backend, Device, Kernel
     from goldref.reference.precision import Precision
     from goldref.report import Report
 
 __all__ = [
+    "Backend",
+    "Device",
     "Diagnosis",
+    "Kernel",
     "Precision",
     "Report",
     "Result",
@@ -38,7 +42,10 @@ __all__ = [
 
 # pytest imports this package into every run on the machine, so NumPy and the rest wait until they are asked for.
 _HOMES = {
+    "Backend": "kernels.backend",
+    "Device": "kernels.backend",
     "Diagnosis": "diagnosis.finding",
+    "Kernel": "kernels.backend",
     "Precision": "reference.precision",
     "Report": "report",
     "Result": "judge.verdict",

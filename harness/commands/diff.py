@@ -10,12 +10,12 @@ from goldref.commands.kernel_arguments import (
     KERNEL_HELP,
     add_declaration_arguments,
     add_kernel_arguments,
+    backend_name,
     declarations,
     load_kernel,
 )
 from goldref.commands.output import add_output_arguments, write_json, write_plot
 from goldref.judge.case import TIERS
-from goldref.registry import BACKENDS
 
 FORMAT_VERSION = 1
 
@@ -29,7 +29,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     add_output_arguments(parser)
     for side in "ab":
         group = parser.add_argument_group(f"for {side} alone, in place of the same option for both")
-        group.add_argument(f"--{side}-backend", choices=BACKENDS, help="whose shipped kernels")
+        group.add_argument(f"--{side}-backend", type=backend_name, help="whose kernels")
         add_declaration_arguments(group, prefix=f"{side}-")
 
 

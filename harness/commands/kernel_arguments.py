@@ -15,14 +15,23 @@ from goldref.errors import UsageError, require_choice
 from goldref.judge.frameworks import FRAMEWORKS
 from goldref.reference.formats import DTYPES
 from goldref.reference.precision import PRESETS
-from goldref.registry import BACKENDS, OPS, load_backend
+from goldref.registry import BACKENDS, OPS, load_backend, require_backend
 from goldref.suite.device import describe, open_device
 
 KERNEL_HELP = "package.module:function, file.py:function, or the name of one of --backend's kernels"
 
 
+def backend_name(text: str) -> str:
+    try:
+        require_backend(text)
+    except UsageError as error:
+        raise argparse.ArgumentTypeError(str(error)) from error
+    return text
+
+
 def add_backend_arguments(parser: argparse.ArgumentParser) -> None:
-    parser.add_argument("--backend", default="cpu", choices=BACKENDS, help="whose shipped kernels (default: cpu)")
+    backends = f"{', '.join(BACKENDS)}, or one that a package registers"
+    parser.add_argument("--backend", default="cpu", type=backend_name, help=f"whose kernels: {backends} (default: cpu)")
     parser.add_argument("--emulate", action="store_true", help="run them without the backend's hardware")
 
 
