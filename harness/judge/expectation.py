@@ -1,5 +1,6 @@
 """What is expected of one call: the exact outputs, and draws of an honest kernel's errors, made as they are needed."""
 
+import zlib
 from collections import OrderedDict
 from collections.abc import Callable
 from functools import cached_property
@@ -7,6 +8,7 @@ from functools import cached_property
 import numpy as np
 
 from goldref.judge.budget import Budget, Errors, Target
+from goldref.judge.cache import disk_cache
 from goldref.judge.call import Call, Outputs
 from goldref.judge.comparison import Comparison
 from goldref.judge.subject import Subject
@@ -35,14 +37,33 @@ class Expectation:
         self._op, self._call, self._observe = subject.op, call, observe
         self._precision, self._conventions = subject.precision, subject.conventions
         self._forms = (subject.form,) if subject.form else subject.op.forms
-        exact = golden or self._run(Arithmetic())
-        specs = self._op.outputs(call)
-        dtypes = {spec.name: spec.dtype for spec in specs}
+        self._key = _identity(subject, call, observe, golden)
+        # A closure's name does not say what it computes.
+        self._disk = None if observe and "<" in observe.__qualname__ else disk_cache()
+        stored = (self._disk and self._disk.get(self._key)) or {}
+        exact = _stored_exact(stored) or self._named(golden or self._run(Arithmetic()))
+        dtypes = {spec.name: spec.dtype for spec in self._op.outputs(call)}
         self.targets = [
             Target(name, x, self._precision.site_format(OUTPUT, dtypes.get(name, call.dtype)))
-            for name, x in self._named(exact).items()
+            for name, x in exact.items()
         ]
-        self._honest: list[list[Errors]] = [[target.floor()] for target in self.targets]
+        #: For each target, the errors of its own rounding, and then those of each draw.
+        self._honest = [_stored_errors(stored, x.name) or [x.floor()] for x in self.targets]
+        self._stored_draws = self._draws
+
+    @property
+    def _draws(self) -> int:
+        return len(self._honest[0]) - 1
+
+    def _store(self) -> None:
+        if self._disk and self._draws > self._stored_draws:
+            arrays = {}
+            for index, (target, honest) in enumerate(zip(self.targets, self._honest, strict=True)):
+                arrays[f"exact {index:03} {target.name}"] = np.ascontiguousarray(target.exact)
+                arrays[f"rows {target.name}"] = np.ascontiguousarray([errors.rows for errors in honest])
+                arrays[f"gains {target.name}"] = np.array([errors.gain for errors in honest])
+            self._disk.put(self._key, arrays)
+            self._stored_draws = self._draws
 
     def _run(self, ar: Arithmetic, form: str | None = None) -> Outputs:
         return self._op.reference(ar, self._call, self._conventions, form)
@@ -54,7 +75,7 @@ class Expectation:
 
     def budgets(self, draws: int = DRAWS) -> list[Budget]:
         """One for each target, from the first `draws` draws, however many have been made."""
-        for draw in range(len(self._honest[0]) - 1, draws):
+        for draw in range(self._draws, draws):
             form = self._forms[draw % len(self._forms)]
             # Numbered so that each form meets both orders of summation.
             rounds, position = divmod(draw, len(self._forms))
@@ -75,6 +96,7 @@ class Expectation:
             ratio = max((comparison.ratio for comparison in comparisons if not comparison.is_vacuous), default=0.0)
             if ratio <= _COMFORTABLE or any(draws >= rounds * round_size and ratio > far for rounds, far in _HOPELESS):
                 break
+        self._store()
         return comparisons
 
     @cached_property
@@ -98,6 +120,22 @@ class Expectation:
             return tuple(target.format.round(x) for target, x in zip(self.targets, outputs, strict=True))
 
 
+def _identity(subject: Subject, call: Call, observe: Observation | None, golden: Outputs | None) -> tuple[object, ...]:
+    """All that an Expectation depends on, in terms that another process would repeat."""
+    declarations = (repr(vars(subject.precision)), tuple(sorted(subject.conventions.items())), subject.form)
+    observed = observe and f"{observe.__module__}.{observe.__qualname__}"
+    stored = golden and tuple(zlib.crc32(x.tobytes()) for x in golden)
+    return (type(subject.op).__qualname__, call.fingerprint, declarations, observed, stored)
+
+
+def _stored_exact(stored: dict[str, Array]) -> dict[str, Array]:
+    return {name.split(" ", 2)[2]: stored[name] for name in sorted(stored) if name.startswith("exact ")}
+
+
+def _stored_errors(stored: dict[str, Array], name: str) -> list[Errors]:
+    return list(map(Errors, stored[f"rows {name}"], stored[f"gains {name}"].tolist())) if stored else []
+
+
 _recent: OrderedDict[tuple[object, ...], Expectation] = OrderedDict()
 
 
@@ -105,8 +143,7 @@ def expect(
     subject: Subject, call: Call, observe: Observation | None = None, golden: Outputs | None = None
 ) -> Expectation:
     """The Expectation for `call`, shared with the latest others that were made under the same declarations."""
-    declarations = (repr(subject.precision), tuple(sorted(subject.conventions.items())), subject.form)
-    key = (subject.op.name, call.fingerprint, declarations, observe, golden is None)
+    key = (*_identity(subject, call, observe, golden), observe)
     if key not in _recent:
         _recent[key] = Expectation(subject, call, observe, golden)
     _recent.move_to_end(key)
