@@ -15,6 +15,10 @@ _STARTS = (
     Sizes(M=128, N=128, K=256),
     Sizes(M=4, N=16, K=192, a_batch=(2, 3), b_batch=(2, 3)),
     Sizes(M=4, N=16, K=192, a_batch=(3,), b_batch=(1,)),
+    Sizes(M=2, N=16, K=192, a_batch=(16,), b_batch=(16,)),
+    Sizes(M=1024, N=16, K=16),
+    Sizes(M=8, N=1024, K=16),
+    Sizes(M=8, N=16, K=4096),
 )
 
 

@@ -1,4 +1,4 @@
-"""Passing numbers through the iteration: it divides by 1, and its one step is the identity."""
+"""Passing numbers through the iteration: it divides by a power of two, and its one step is the identity."""
 
 import numpy as np
 
@@ -10,7 +10,9 @@ from goldref.reference.formats import Array
 
 
 def _through_x(draw: Draw, s: Sizes, terms: Array) -> Call:
-    options = {"coefficients": [(1.0, 0.0, 0.0)], "norm_scale": 0.0, "eps": 1.0}
+    # Near the number itself, or else its fourth power would overflow long before it does.
+    eps = 2.0 ** float(np.clip(np.floor(np.log2(terms[0])), -120, 120))
+    options = {"coefficients": [(1.0, 0.0, 0.0)], "norm_scale": 0.0, "eps": eps}
     return Call(draw.dtype, {"x": draw.cast(np.full(s.x, terms[0]))}, options)
 
 

@@ -15,6 +15,7 @@ _STARTS = (
     Sizes(B=2, Hq=4, Lq=4, Lk=4, D=128),
     Sizes(Lq=4, Lk=4, D=256),
     Sizes(Lq=4, Lk=4, D=512),
+    Sizes(Lq=2, Lk=4096, D=16, Hq=1, Hkv=1),
 )
 
 

@@ -1,57 +1,98 @@
 """How many bits does a kernel really keep?"""
 
+from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Unpack
 
 import numpy as np
 
+from goldref.analysis.sizes import resized
 from goldref.declare import Declarations, KernelLike, declare
-from goldref.diagnosis.bits import Accumulator, Operand, measure_accumulator, measure_operand
+from goldref.diagnosis.bits import Accumulator, Operand, measure_accumulator, measure_operand, measure_result
+from goldref.diagnosis.bits_lines import lines_of
 from goldref.diagnosis.inquiry import Inquiry
 from goldref.errors import UsageError, require_choice
-from goldref.reference.formats import DTYPES
+from goldref.judge.experiments import Channel
+from goldref.judge.verdict import FailureError, UnsupportedError
+from goldref.reference.formats import DTYPES, FORMATS
 from goldref.terminal import table, with_progress
+
+_MEND = "`goldref check` finds its precision by fitting a model, and says what else is wrong."
 
 
 @dataclass(frozen=True)
 class Probe:
-    """What a kernel keeps of each argument that can be passed through it, and of its running sums."""
+    """What a kernel keeps of each argument that can be passed through it, and of its running sums.
+
+    Attributes:
+        result_bits: The fewest that a sum comes back with. No argument can be seen to keep more.
+        unmeasured: The other positional arguments.
+    """
 
     op: str
     kernel: str
     dtype: str
     operands: dict[str, Operand]
     accumulator: Accumulator | None
+    result_bits: int | None = None
+    unmeasured: tuple[str, ...] = ()
 
     def __str__(self) -> str:
         rows = [
-            (name, x, x.rounding or "-", "flushed" if x.flushes_subnormals else "kept", ", ".join(x.regardless) or "-")
+            (name, x, x.rounding or "-", x.subnormals, ", ".join(x.regardless) or "-")
             for name, x in self.operands.items()
         ]
         headings = ("argument", "keeps", "rounding", "subnormals", "regardless of")
         lines = [f"{self.op} {self.kernel} in {self.dtype}", table(headings, rows, labels=len(headings))]
-        return "\n".join([*lines, f"accumulator: {self.accumulator or 'not measured'}"])
+        lines.append(f"accumulator: {self.accumulator or 'not measured'}")
+        if self.result_bits and self.result_bits < FORMATS[self.dtype].bits:
+            lines.append(f"result: {self.result_bits} bits, so the arguments may keep more than can be seen")
+        if self.unmeasured:
+            lines.append(f"not measured: {', '.join(self.unmeasured)}")
+        return "\n".join(lines)
 
 
-def probe(op: str, kernel: KernelLike, *, dtype: str = "float32", **declarations: Unpack[Declarations]) -> Probe:
+def probe(
+    op: str,
+    kernel: KernelLike,
+    *,
+    dtype: str = "float32",
+    sizes: Mapping[str, int] | None = None,
+    **declarations: Unpack[Declarations],
+) -> Probe:
     """Measure significand bits, rounding, range and subnormals from calls alone, and find what switches them.
+
+    Args:
+        sizes: Sizes to try beside the op's own small ones, such as {"M": 512, "N": 512}.
 
     Raises:
         UsageError: If no number can be passed through this op, or the kernel returns none unchanged.
     """
     subject = declare(op, kernel, **declarations)
     require_choice("dtype", dtype, DTYPES)
-    mend = "`goldref check` finds its precision by fitting a model, and says what else is wrong."
-    if not subject.op.channels:
-        raise UsageError(f"{op} passes no number through unchanged, so it cannot be probed. {mend}")
+    if not (channels := subject.op.channels):
+        raise UsageError(f"{op} passes no number through unchanged, so it cannot be probed. {_MEND}")
+    if sizes:
+        channels = tuple(x._replace(starts=(*x.starts, resized(x.starts[0], sizes))) for x in channels)
     inquiry = Inquiry(subject, dtype, seed=0)
-    operands, sums = {}, []
+    operands, sums, results = {}, [], []
     with np.errstate(all="ignore"):
-        for channel in with_progress(subject.op.channels, "probing"):
+        for channel in with_progress(channels, "probing"):
             if operand := measure_operand(inquiry, channel):
                 operands[channel.name] = operand
-            if accumulator := measure_accumulator(inquiry, channel):
-                sums.append(accumulator)
+                sums.append(measure_accumulator(inquiry, channel))
+                results.append(measure_result(inquiry, channel))
     if not operands:
-        raise UsageError(f"{subject.name} does not return even a number of 3 bits unchanged in {dtype}. {mend}")
-    return Probe(op, subject.name, dtype, operands, min(sums, key=lambda x: x.bits or np.inf, default=None))
+        raise UsageError(f"{subject.name} cannot be probed in {dtype}: {_obstacle(inquiry, channels[0])}. {_MEND}")
+    narrowest = min(filter(None, sums), key=lambda x: (x.bits or np.inf, x.rounding != "truncate"), default=None)
+    unmeasured = tuple(name for name in subject.op.arrays if name not in operands)
+    return Probe(op, subject.name, dtype, operands, narrowest, min(filter(None, results), default=None), unmeasured)
+
+
+def _obstacle(inquiry: Inquiry, channel: Channel) -> str:
+    try:
+        if call := lines_of(inquiry, channel)[0].call(1.0):
+            inquiry.trial().run(call)
+    except (FailureError, UnsupportedError) as error:
+        return str(error)
+    return "it does not return even a number of 3 bits unchanged"

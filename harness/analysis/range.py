@@ -3,15 +3,15 @@
 import math
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
-from numbers import Integral, Real
+from numbers import Real
 from typing import Unpack
 
+from goldref.analysis.sizes import resized
 from goldref.api import whole_seed
 from goldref.declare import Declarations, KernelLike, declare
 from goldref.diagnosis.range_limits import Limit, Sweep, dials_of, find_limits
 from goldref.diagnosis.range_readings import Gauge, Reading
 from goldref.errors import UsageError, require_choice
-from goldref.judge.case import Case
 from goldref.judge.dial import Dial
 from goldref.judge.op import Op
 from goldref.judge.subject import Subject
@@ -151,15 +151,5 @@ def _choose_dials(op: Op, names: str | Sequence[str] | None, case: str | None, s
     cases = {x.name: x for x in op.cases("huge")}
     if case is not None and case not in cases:
         raise UsageError(f"{op.name} has no case {case!r}; `goldref cases {op.name} --tier full` lists them.")
-    return [offered[name].on(_resized(cases[case] if case else offered[name].case, sizes)) for name in names]
-
-
-def _resized(case: Case, sizes: Mapping[str, int]) -> Case:
-    for name, size in sizes.items():
-        require_choice("size", name, [x for x, value in case.sizes._asdict().items() if isinstance(value, int)])
-        if not isinstance(size, Integral) or size < 1:
-            raise UsageError(f"{name} is {size!r}; give a positive whole number")
-    resized = case.resized(**sizes)
-    if not resized.sizes.valid:
-        raise UsageError(f"{resized.sizes} of {case.name} do not fit together; change the other sizes too")
-    return resized
+    starts = {name: cases[case] if case else offered[name].case for name in names}
+    return [offered[name].on(x.resized(**resized(x.sizes, sizes)._asdict())) for name, x in starts.items()]

@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING, Any
 from goldref.analysis.range import SCALES, Range, measure_range
 from goldref.commands.kernel_arguments import KERNEL_HELP, add_kernel_arguments, declarations, load_kernel
 from goldref.commands.output import add_output_arguments, write_json, write_plot
+from goldref.commands.size_argument import add_size_argument
 from goldref.diagnosis.range_limits import Limit
 from goldref.reference.formats import FLOAT16
 
@@ -24,16 +25,9 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     add("--scales", nargs="+", type=float, default=SCALES, metavar="S", help="the table's (default: 1 30 100 300 1000)")
     add("--dial", action="append", metavar="NAME", help="a way of scaling the inputs (default: all that the op has)")
     add("--case", metavar="NAME", help="scale this case's inputs, along the first dial unless others are named")
-    add("--size", action="append", type=_size, default=[], metavar="NAME=N", help="such as H=2048")
+    add_size_argument(parser, "another size for the inputs, such as H=2048")
     add("--no-search", action="store_true", help="give the table alone")
     add_output_arguments(parser)
-
-
-def _size(text: str) -> tuple[str, int]:
-    name, _, size = text.partition("=")
-    if not size.isdecimal():
-        raise argparse.ArgumentTypeError(f"{text} is not a name and a whole number, such as H=2048")
-    return name, int(size)
 
 
 def run(arguments: argparse.Namespace) -> int:

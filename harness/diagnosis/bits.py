@@ -1,25 +1,13 @@
 """Black-box measurements: numbers with known bits go through a kernel, and what comes back shows what it keeps."""
 
-from collections.abc import Callable, Iterator
-from dataclasses import dataclass, replace
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass
 
-import numpy as np
-
+from goldref.diagnosis.bits_lines import WIDEST_SUM, Line, last, lines_of
+from goldref.diagnosis.bits_switches import Switch, find_switch
 from goldref.diagnosis.inquiry import Inquiry
-from goldref.diagnosis.size_rules import describe, find_rule
-from goldref.judge.case import Sizes
-from goldref.judge.draw import Draw
 from goldref.judge.experiments import Channel
-from goldref.judge.layouts import LAYOUTS
-from goldref.reference.arithmetic import Arithmetic
-from goldref.reference.formats import FLOAT16, FLOAT32, FORMATS, Format
-
-#: Dense significands. A sparse one such as 1 + 2^-23 would survive a split into two bfloat16 terms.
-_PATTERNS = (4 / 3, 5 / 3, 2**0.5)
-_FEWEST_BITS = 3
-#: The large term of a sum. With a small one of 2^-14, both fit float16 and span 28 bits.
-_LARGE_EXPONENT, _WIDEST_SUM = 13, 28
-_SPREAD = 64
+from goldref.reference.formats import FLOAT16, FLOAT32, FORMATS
 
 
 @dataclass(frozen=True)
@@ -31,7 +19,8 @@ class Operand:
         rounding: "nearest" or "truncate"; None if nothing is lost.
         max_exponent, min_exponent: Of the largest and smallest powers of two that come back.
         when: The sizes or layouts that lose the bits; "" if all do, or none.
-        regardless: The sizes, and "layout", that were varied and made no difference.
+        regardless: The sizes, and "layout", that were varied and made no difference to the bits.
+        max_when, min_when: The sizes or layouts at which the exponents end so soon; "" if they do at all of them.
     """
 
     name: str
@@ -41,10 +30,8 @@ class Operand:
     min_exponent: int
     when: str = ""
     regardless: tuple[str, ...] = ()
-
-    @property
-    def _range_format(self) -> Format:
-        return FLOAT16 if self.max_exponent <= FLOAT16.max_exponent else FLOAT32
+    max_when: str = ""
+    min_when: str = ""
 
     @property
     def range(self) -> str:
@@ -53,10 +40,19 @@ class Operand:
 
     @property
     def flushes_subnormals(self) -> bool:
-        return self.min_exponent >= self._range_format.min_exponent
+        """Those of float16, if it has no more range than that."""
+        return self.min_exponent >= (FLOAT16 if self.max_exponent <= FLOAT16.max_exponent else FLOAT32).min_exponent
+
+    @property
+    def subnormals(self) -> str:
+        return (
+            with_condition(f"flushed below 2^{self.min_exponent}", self.min_when) if self.flushes_subnormals else "kept"
+        )
 
     def __str__(self) -> str:
-        return f"{self.bits} bits, {self.range}" + (self.when and f", when {self.when}")
+        if self.rounding and self.max_when not in ("", self.when):
+            return f"{with_condition(f'{self.bits} bits', self.when)}; {with_condition(self.range, self.max_when)}"
+        return with_condition(f"{self.bits} bits, {self.range}", self.when or self.max_when)
 
 
 @dataclass(frozen=True)
@@ -69,121 +65,73 @@ class Accumulator:
 
     def __str__(self) -> str:
         if self.bits is None:
-            return f"at least {_WIDEST_SUM} bits"
-        return f"{self.bits} bits, {self.rounding}" + (self.when and f", when {self.when}")
+            return f"at least {WIDEST_SUM} bits"
+        return with_condition(f"{self.bits} bits, {self.rounding}", self.when)
 
 
-def _last(holds: Callable[[int], bool], good: int, bad: int) -> int:
-    """The last integer from `good` towards `bad`, which is not tried, at which it `holds`."""
-    while abs(bad - good) > 1:
-        middle = (good + bad) // 2
-        good, bad = (middle, bad) if holds(middle) else (good, middle)
-    return good
+def with_condition(finding: str, condition: str) -> str:
+    return f"{finding}, when {condition}" if condition else finding
 
 
-@dataclass(frozen=True)
-class _Line:
-    """One channel at some sizes, in some layout."""
-
-    inquiry: Inquiry
-    channel: Channel
-    sizes: Sizes
-    layout: str | None = None
-
-    def send(self, *terms: float, spread: int = 1) -> float | None:
-        """The terms' sum as the kernel has it, in the element that is furthest off."""
-        depth = getattr(self.sizes, self.channel.depth) if self.channel.depth else 1
-        placed = np.zeros(depth)
-        try:
-            placed[np.arange(len(terms)) * spread] = terms
-            call = self.channel.build(Draw("probe", 0, self.inquiry.dtype), self.sizes, placed)
-        except IndexError:  # These sizes have no room for the terms.
-            return None
-        call = replace(call, layouts=dict.fromkeys(call.arrays, self.layout) if self.layout else {})
-        if (outputs := self.inquiry.run(call)) is None:
-            return None
-        # The channel's gain is a power of two.
-        exact = self.inquiry.subject.op.reference(Arithmetic(), call)[0].flat[0]
-        found = outputs[0].ravel() * 2.0 ** np.rint(np.log2(sum(terms) / exact))
-        return float(found[np.argmax(np.nan_to_num(np.abs(found - sum(terms)), nan=np.inf))])
-
-    def carries(self, value: float) -> bool:
-        return self.send(value) == value
-
-    def carries_bits(self, bits: int) -> bool:
-        unit = 2.0 ** (1 - bits)
-        return all(self.carries((int(pattern / unit) | 1) * unit) for pattern in _PATTERNS)
-
-    def operand_bits(self) -> int | None:
-        """None if even the simplest numbers do not come back, which is no matter of precision."""
-        full = FORMATS[self.inquiry.dtype].bits
-        if self.carries_bits(full):
-            return full
-        return _last(self.carries_bits, _FEWEST_BITS, full) if self.carries_bits(_FEWEST_BITS) else None
-
-    def absorbs(self, bits: int, fraction: float = 1.0) -> list[float | None]:
-        """What is left of `fraction` of a last place, in last places, once a large term has come and gone."""
-        large, unit = 1.5 * 2.0**_LARGE_EXPONENT, 2.0 ** (_LARGE_EXPONENT + 1 - bits)
-        sums = (self.send(large, fraction * unit, -large, spread=spread) for spread in (1, _SPREAD))
-        return [total / unit for total in sums if total is not None]
-
-    def accumulator_bits(self) -> int | None:
-        def holds(bits: int) -> bool:
-            return set(self.absorbs(bits)) == {1.0}
-
-        return _last(holds, _FEWEST_BITS, _WIDEST_SUM + 1) if holds(_FEWEST_BITS) else None
+def _measured(inquiry: Inquiry, channel: Channel, measure: Callable[[Line], int | None]) -> list[tuple[int, Line]]:
+    """The narrowest first."""
+    measured = [(bits, line) for line in lines_of(inquiry, channel) if (bits := measure(line)) is not None]
+    return sorted(measured, key=lambda pair: pair[0])
 
 
-def _narrowest(inquiry: Inquiry, channel: Channel, measure: Callable[[_Line], int | None]) -> tuple[int, _Line] | None:
-    lines = [_Line(inquiry, channel, inquiry.subject.size_limits.fit(x) or x) for x in channel.starts]
-    lines += [replace(lines[0], layout=layout) for layout in ("transposed", "strided")]
-    measured = [(bits, line) for line in lines if (bits := measure(line)) is not None]
-    return min(measured, key=lambda pair: pair[0], default=None)
+def _last_exponent(lines: Sequence[Line], end: int) -> tuple[int, str]:
+    """The last on the way to `end` that every line carries, and what switches that if some carry more."""
+    step, reached = 1 if end > 0 else -1, end
+    for line in lines:
+        if not line.carries_exponent(reached):
+            reached = last(line.carries_exponent, 0, reached)
+
+    def loses(line: Line) -> bool | None:
+        return not line.carries_exponent(reached + step) if line.carries(1.0) else None
+
+    return reached, "" if reached == end or all(map(loses, lines)) else find_switch(lines, loses).when
 
 
-def _switches(line: _Line, is_narrow: Callable[[_Line], bool | None]) -> tuple[str, tuple[str, ...]]:
-    """What turns the loss on, and what does not."""
-    rule = find_rule(line.sizes, lambda sizes: is_narrow(replace(line, sizes=sizes)))
-    ruled = [clause.dimension for clause in rule]
-    regardless = [name for name, size in line.sizes._asdict().items() if name not in ruled and size != 0]
-    layouts = {layout or "contiguous": is_narrow(replace(line, layout=layout)) for layout in (None, *LAYOUTS)}
-    if False not in layouts.values():
-        return describe(rule), (*regardless, *["layout"] * line.inquiry.subject.arrays.has_views)
-    narrow = " or ".join(name for name, is_so in layouts.items() if is_so)
-    return " and ".join(filter(None, (describe(rule), f"the inputs are {narrow}"))), tuple(regardless)
+def _operand(measured: Sequence[tuple[int, Line]]) -> Operand:
+    bits, lines = measured[0][0], [line for _, line in measured]
+    format = FORMATS[lines[0].inquiry.dtype]
+    highest, max_when = _last_exponent(lines, format.max_exponent)
+    lowest, min_when = _last_exponent(lines, format.min_exponent - format.bits + 1)
+    rounding, switch = None, Switch()
+    if bits < format.bits:
+        rounding = "truncate" if lines[0].truncates_operand(bits) else "nearest"
+        switch = find_switch(lines, lambda line: not line.carries_bits(bits + 1) if line.carries(1.0) else None)
+    return Operand(lines[0].channel.name, bits, rounding, highest, lowest, *switch, max_when, min_when)
 
 
 def measure_operand(inquiry: Inquiry, channel: Channel) -> Operand | None:
-    if not (narrowest := _narrowest(inquiry, channel, _Line.operand_bits)):
-        return None
-    (bits, line), format = narrowest, FORMATS[inquiry.dtype]
-    highest = _last(lambda exponent: line.carries(2.0**exponent), 0, format.max_exponent + 1)
-    lowest = _last(lambda exponent: line.carries(2.0**exponent), 0, format.min_exponent - format.bits)
-    if bits == format.bits:
-        return Operand(channel.name, bits, None, highest, lowest)
+    measured = _measured(inquiry, channel, Line.operand_bits)
+    return _operand(measured) if measured else None
 
-    def is_narrow(other: _Line) -> bool | None:
-        return not other.carries_bits(bits + 1) if other.carries(1.0) else None
 
-    # A tie above an odd significand goes up when rounding to nearest, whichever way ties are broken.
-    odd = (int(_PATTERNS[0] * 2 ** (bits - 1)) | 1) * 2.0 ** (1 - bits)
-    rounding = "truncate" if line.send(odd + 2.0**-bits) == odd else "nearest"
-    return Operand(channel.name, bits, rounding, highest, lowest, *_switches(line, is_narrow))
+def measure_result(inquiry: Inquiry, channel: Channel) -> int | None:
+    """The fewest bits that a sum comes back with."""
+    measured = _measured(inquiry, channel, Line.result_bits) if channel.depth else []
+    return measured[0][0] if measured else None
 
 
 def measure_accumulator(inquiry: Inquiry, channel: Channel) -> Accumulator | None:
-    if channel.depth is None or not (narrowest := _narrowest(inquiry, channel, _Line.accumulator_bits)):
+    if channel.depth is None or not (measured := _measured(inquiry, channel, Line.accumulator_bits)):
         return None
-    bits, line = narrowest
-    if bits == _WIDEST_SUM:
+    bits, lines = measured[0][0], [line for _, line in measured]
+    if bits == WIDEST_SUM:
         return Accumulator(None, None)
-    rounding = "truncate" if 0.0 in line.absorbs(bits, 0.75) + line.absorbs(bits, -0.75) else "nearest"
+    truncates = any(line.truncates_sums(bits) for found, line in measured if found == bits)
+    rounding = "truncate" if truncates else "nearest"
+    if bits >= FLOAT32.bits and not truncates:
+        return Accumulator(bits, rounding)
 
-    def is_narrow(other: _Line) -> bool | None:
-        found = other.absorbs(bits + 1)
-        return set(found) != {1.0} if len(found) == 2 else None
+    def loses(line: Line) -> bool | None:
+        if not line.has_room_to_add:
+            return None
+        return set(line.absorbs(bits + 1)) != {1.0} if bits < FLOAT32.bits else line.truncates_sums(bits)
 
-    return Accumulator(bits, rounding, _switches(line, is_narrow)[0] if bits < FLOAT32.bits else "")
+    return Accumulator(bits, rounding, find_switch(lines, loses).when)
 
 
 def lost_bits(inquiry: Inquiry) -> Iterator[str]:
@@ -192,6 +140,7 @@ def lost_bits(inquiry: Inquiry) -> Iterator[str]:
     if declared.operands is None and declared.activations is None:
         found: dict[str, list[str]] = {}
         for channel in inquiry.subject.op.channels:
-            if (operand := measure_operand(inquiry, channel)) and operand.rounding:
-                found.setdefault(str(operand), []).append(operand.name)
+            measured = _measured(inquiry, channel, Line.operand_bits)
+            if measured and measured[0][0] < FORMATS[inquiry.dtype].bits:
+                found.setdefault(str(_operand(measured)), []).append(channel.name)
         yield from (f"{' and '.join(names)} keep{'s' * (len(names) == 1)} {kept}" for kept, names in found.items())
