@@ -16,6 +16,7 @@ COMMANDS = (
     "diff",
     "cases",
     "fuzz",
+    "report",
     "probe",
     "range",
     "bench",
