@@ -20,7 +20,7 @@ if TYPE_CHECKING:
     from goldref.judge.verdict import Result, Verdict
     from goldref.kernels.backend import Backend, Device, Kernel
     from goldref.reference.precision import Precision
-    from goldref.report import Report
+    from goldref.report import Report, save_reports
 
 __all__ = [
     "Backend",
@@ -37,6 +37,7 @@ __all__ = [
     "fuzz",
     "measure_range",
     "probe",
+    "save_reports",
     "study",
 ]
 
@@ -56,6 +57,7 @@ _HOMES = {
     "measure_range": "analysis.range",
     "fuzz": "analysis.fuzz",
     "probe": "analysis.probe",
+    "save_reports": "report",
     "study": "analysis.study.sweep",
 }
 

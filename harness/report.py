@@ -1,16 +1,22 @@
 """What `check` returns."""
 
-from collections import Counter
-from dataclasses import dataclass
+from collections import Counter, defaultdict
+from collections.abc import Iterable
+from dataclasses import dataclass, field
+from os import PathLike
 
 from goldref.diagnosis.finding import Diagnosis
 from goldref.diagnosis.inquiry import Inquiry
 from goldref.diagnosis.reproducer import reproduce
+from goldref.errors import UsageError
 from goldref.judge.subject import Subject
 from goldref.judge.verdict import Result, Verdict
-
-_FAILURES_IN_FULL = 3
-_FAILURES_BY_NAME = 12
+from goldref.kernels.backend import Device
+from goldref.reports.evidence import illustrated, range_curves
+from goldref.reports.formats import destination, shows_evidence, write_document
+from goldref.reports.origin import LOCAL, device_of, host, now
+from goldref.reports.record import Document, Entry, Finding, Run, Sheet
+from goldref.reports.text import sheet_headline, sheet_text
 
 
 @dataclass(frozen=True, repr=False)
@@ -27,6 +33,8 @@ class Report:
     seed: int
     results: tuple[Result, ...]
     diagnoses: list[Diagnosis]
+    tier: str = "quick"
+    started: str = field(default_factory=now, compare=False)
 
     @property
     def passed(self) -> bool:
@@ -58,36 +66,59 @@ class Report:
         wanted = [case_id] if case_id else next((x.case_ids for x in self.diagnoses), None)
         return reproduce([x for x in inquiry.witnesses if wanted is None or x.case.id in wanted])
 
+    def save(self, *paths: str | PathLike[str], evidence: bool = True) -> None:
+        """Write it as .json, .xml (JUnit), .md or .html; `save_reports` says more."""
+        save_reports([self], *paths, evidence=evidence)
+
+    def sheet(self, *, evidence: bool = False) -> Sheet:
+        """It as plain data. `evidence` calls the kernel again, for reproducers, heat maps and range curves."""
+        subject, findings = self.subject, [Finding(**vars(found)) for found in self.diagnoses]
+        if evidence:
+            inquiry = Inquiry(subject, self.dtype, self.seed, self.results)
+            findings = [illustrated(found, inquiry) for found in findings]
+        curves = range_curves(subject, self.dtype, self.seed) if evidence else ()
+        head = (subject.name, subject.op.name, self.dtype, subject.framework, subject.declarations)
+        return Sheet(*head, tuple(Entry(**vars(result)) for result in self.results), tuple(findings), tuple(curves))
+
     def __bool__(self) -> bool:
         """So that `assert goldref.check(...)` cannot pass by accident."""
         return self.passed
 
     def __repr__(self) -> str:
-        return f"<Report {self._headline()}>"
-
-    def _headline(self) -> str:
-        outcome = "PASSED" if self.passed else "FAILED" if self.failures else "NOTHING PASSED"
-        counts = ", ".join(f"{self.counts[verdict]} {verdict}" for verdict in Verdict if self.counts[verdict])
-        return f"{outcome}: {self.subject.op.name} {self.subject.name} in {self.dtype}: {counts}"
+        return f"<Report {sheet_headline(self.sheet())}>"
 
     def __str__(self) -> str:
-        lines = [self._headline(), f"{self.subject.framework}, seed {self.seed}, {self.subject.declarations}"]
-        if self.worst_ratio is not None:
-            lines.append(f"worst error: {self.worst_ratio:.3g} of its budget")
-        lines += [f"diagnosis: {diagnosis}" for diagnosis in self.diagnoses]
-
-        remarks = Counter(f"note: {note}" for result in self.results for note in result.notes)
-        remarks.update(f"unsupported: {x.message}" for x in self.results if x.verdict is Verdict.UNSUPPORTED)
-        lines += [f"{remark} ({count} case{'s' * (count > 1)})" for remark, count in remarks.items()]
-        if doubtful := [result.case_id for result in self.results if result.verdict is Verdict.INCONCLUSIVE]:
-            lines.append(f"inconclusive: {_some_of(doubtful)}")
-
-        lines += [f"\n{failure.case_id}: {failure.message}" for failure in self.failures[:_FAILURES_IN_FULL]]
-        if rest := [failure.case_id for failure in self.failures[_FAILURES_IN_FULL:]]:
-            lines.append(f"\nalso failed: {_some_of(rest)}")
-        return "\n".join(lines)
+        return sheet_text(self.sheet(), self.seed)
 
 
-def _some_of(ids: list[str]) -> str:
-    hidden = len(ids) - _FAILURES_BY_NAME
-    return ", ".join(ids[:_FAILURES_BY_NAME]) + (f" and {hidden} more" if hidden > 0 else "")
+def save_reports(
+    reports: Iterable[Report],
+    *paths: str | PathLike[str],
+    backend: str = LOCAL,
+    device: Device | None = None,
+    evidence: bool = True,
+    partial: bool = False,
+) -> None:
+    """Write several Reports as one file in each format named: .json, .xml (JUnit), .md or .html.
+
+    Args:
+        backend: The name of their row in the backend by op matrix.
+        device: Where they ran; by default, where this process put their inputs.
+        evidence: Call the kernels again for the reproducers, heat maps and range curves that JSON and HTML hold.
+        partial: Mark the files as those of a run that stopped early.
+
+    Raises:
+        UsageError: If a suffix names no format, or a file cannot be written.
+    """
+    destinations = [destination(path) for path in paths]
+    if not destinations:
+        raise UsageError("name a file to write, such as report.html")
+    groups: dict[tuple[str, int], list[Report]] = defaultdict(list)
+    for report in reports:
+        groups[report.tier, report.seed].append(report)
+    runs = []
+    for (tier, seed), group in groups.items():
+        sheets = tuple(report.sheet(evidence=evidence and shows_evidence(destinations)) for report in group)
+        where = device or device_of(report.subject for report in group)
+        runs.append(Run(backend, where, tier, seed, sheets, min(x.started for x in group), host(), partial))
+    write_document(Document(tuple(runs)), destinations)

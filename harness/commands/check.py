@@ -4,7 +4,7 @@ import argparse
 
 from goldref.api import check
 from goldref.commands.kernel_arguments import KERNEL_HELP, add_kernel_arguments, declarations, load_kernel
-from goldref.commands.output import add_reproducer_argument, write_whole
+from goldref.commands.output import add_report_argument, add_reproducer_argument, write_reports, write_whole
 from goldref.errors import UsageError
 from goldref.judge.case import TIERS
 
@@ -16,6 +16,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("--case", action="append", metavar="GLOB", help="run only the cases that match")
     parser.add_argument("--gradients", action="store_true", help="judge its backward pass too (torch, jax or mlx)")
     add_reproducer_argument(parser)
+    add_report_argument(parser)
 
 
 def run(arguments: argparse.Namespace) -> int:
@@ -23,6 +24,7 @@ def run(arguments: argparse.Namespace) -> int:
     selection = {"dtype": arguments.dtype, "seed": arguments.seed, "tier": arguments.tier, "cases": arguments.case}
     report = check(arguments.op, kernel, **selection, gradients=arguments.gradients, **declarations(arguments))
     print(report)
+    write_reports(arguments.report, [report])
     if arguments.reproducer and report.failures:
         try:
             write_whole(arguments.reproducer, report.reproducer().encode())

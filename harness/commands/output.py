@@ -1,16 +1,17 @@
-"""The files that commands write: JSON and plots."""
+"""The files that commands write: JSON, plots and reports."""
 
 import argparse
-import json
-import math
-from collections.abc import Mapping
-from importlib.metadata import version
+from collections.abc import Iterable, Mapping, Sequence
 from io import BytesIO
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from goldref.errors import UsageError, require_choice
+from goldref.files import write_whole as write_whole
 from goldref.registry import require_extra
+from goldref.report import Report, save_reports
+from goldref.reports.formats import REPORT_HELP, destination
+from goldref.reports.storage import versioned_json
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
@@ -26,6 +27,25 @@ def add_output_arguments(parser: argparse.ArgumentParser, *, plot: bool = True) 
 
 def add_reproducer_argument(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("--reproducer", type=_destination, metavar="FILE", help="write a failure as a small script")
+
+
+def add_report_argument(parser: argparse.ArgumentParser) -> None:
+    """`--report`, whose value is a list of paths."""
+    parser.add_argument("--report", action="append", default=[], type=_report, metavar="FILE", help=REPORT_HELP)
+
+
+def write_reports(paths: Sequence[Path], reports: Iterable[Report], **details: Any) -> None:
+    """The files that `--report` asked for, if any. `details` are the keywords of `save_reports`."""
+    if paths:
+        save_reports(reports, *paths, **details)
+        print(*(f"wrote {path}" for path in paths), sep="\n")
+
+
+def _report(text: str) -> Path:
+    try:
+        return destination(text)
+    except UsageError as error:
+        raise argparse.ArgumentTypeError(str(error)) from error
 
 
 def _destination(text: str) -> Path:
@@ -46,30 +66,10 @@ def _plot_destination(text: str) -> Path:
 
 
 def write_json(path: Path, name: str, format_version: int, fields: Mapping[str, Any]) -> None:
-    """Strict JSON, so infinities and NaN become the strings "inf", "-inf" and "nan"."""
-    head = {"format": f"goldref-{name}", "version": format_version, "goldref": version("goldref")}
-    write_whole(path, (json.dumps(_strict({**head, **fields}), indent=1, allow_nan=False) + "\n").encode())
-
-
-def _strict(value: Any) -> Any:
-    if isinstance(value, Mapping):
-        return {key: _strict(item) for key, item in value.items()}
-    if isinstance(value, list | tuple):
-        return [_strict(item) for item in value]
-    return str(value) if isinstance(value, float) and not math.isfinite(value) else value
+    write_whole(path, versioned_json(name, format_version, fields).encode())
 
 
 def write_plot(path: Path, figure: "Figure") -> None:
     image = BytesIO()
     figure.savefig(image, format=path.suffix[1:].lower())
     write_whole(path, image.getvalue())
-
-
-def write_whole(path: Path, content: bytes) -> None:
-    """An interrupted write leaves the earlier file as it was."""
-    partial = path.with_name(f"{path.name}.partial")
-    try:
-        partial.write_bytes(content)
-        partial.replace(path)
-    except OSError as error:
-        raise UsageError(f"cannot write {path}: {error.strerror}") from error

@@ -7,6 +7,7 @@ from dataclasses import asdict
 
 from goldref.kernels.backend import BackendUnavailableError, Device
 from goldref.registry import load_backend
+from goldref.reports.text import describe as describe
 
 
 def open_device(name: str, *, emulate: bool, worker: int = 0) -> Device:
@@ -25,17 +26,6 @@ def probe_device(name: str, *, emulate: bool) -> Device:
     if child.returncode:
         raise BackendUnavailableError(child.stderr.strip() or f"opening {name} ended with status {child.returncode}")
     return Device(**json.loads(child.stdout.splitlines()[-1]))
-
-
-def describe(name: str, device: Device) -> list[str]:
-    def listed(items: list[str]) -> str:
-        return ", ".join(items) or "none"
-
-    return [
-        f"backend {name}: {device.name} ({device.driver}), {'EMULATED' if device.emulated else 'hardware'}",
-        f"libraries: {listed([f'{library} {version}' for library, version in device.libraries.items()])}",
-        f"numeric settings: {listed([f'{setting}={value}' for setting, value in device.settings.items()])}",
-    ]
 
 
 if __name__ == "__main__":

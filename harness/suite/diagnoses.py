@@ -4,7 +4,6 @@ import json
 import subprocess
 import sys
 from collections import defaultdict
-from dataclasses import fields
 from typing import Any
 
 from goldref.conformance.gradients import backward_of
@@ -12,6 +11,7 @@ from goldref.declare import declare
 from goldref.diagnosis.diagnose import diagnose
 from goldref.judge.verdict import Result, Verdict
 from goldref.registry import load_backend
+from goldref.reports.storage import rebuild
 from goldref.suite.device import open_device
 
 #: A Result's fields, with the kernel's name and declarations.
@@ -23,9 +23,7 @@ def diagnose_records(backend: str, seed: int, records: list[Record]) -> list[str
     groups: dict[tuple[str, str, str], list[Result]] = defaultdict(list)
     for record in records:
         if record["verdict"] in list(Verdict):
-            result = Result(
-                **{x.name: record[x.name] for x in fields(Result)} | {"verdict": Verdict(record["verdict"])}
-            )
+            result = rebuild(Result, record)
             groups[record["kernel"], result.case_id.partition("/")[0], result.dtype].append(result)
     kernels = {(kernel.name, kernel.op): kernel for kernel in load_backend(backend).kernels()}
     lines = []

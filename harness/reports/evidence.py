@@ -1,0 +1,72 @@
+"""What a report shows beyond verdicts, all of which takes further calls of the kernel."""
+
+import math
+from collections.abc import Sequence
+from contextlib import suppress
+from dataclasses import replace
+
+import numpy as np
+
+from goldref.diagnosis.diagnose import obscurity
+from goldref.diagnosis.inquiry import Inquiry, Witness
+from goldref.diagnosis.range_limits import dials_of
+from goldref.diagnosis.range_readings import Gauge, Reading
+from goldref.diagnosis.reproducer import reproduce
+from goldref.errors import UsageError
+from goldref.judge.comparison import Comparison
+from goldref.judge.subject import Subject
+from goldref.judge.verdict import Verdict
+from goldref.reports.record import Curve, Finding, HeatMap, Point
+
+_MOST_CELLS = (48, 64)
+_MOST_LEVEL, _NOT_FINITE = 8, 9
+_TRIES = 3
+_DIALS = 3
+#: Wide enough to pass both ends of float16. `goldref range` goes on to those of float32.
+_SCALES = tuple(2.0**power for power in range(-24, 25, 4))
+
+
+def illustrated(found: Finding, inquiry: Inquiry) -> Finding:
+    witnesses = sorted((x for x in inquiry.witnesses if x.case.id in found.case_ids), key=obscurity)
+    with np.errstate(all="ignore"):
+        found = replace(found, heat_map=next(filter(None, map(_heat_map, witnesses[:_TRIES])), None))
+    with suppress(UsageError):
+        found = replace(found, reproducer=reproduce(witnesses))
+    return found
+
+
+def _heat_map(witness: Witness) -> HeatMap | None:
+    if witness.outputs is None or not witness.is_direct:
+        return None
+    inquiry, subject = witness.inquiry, witness.inquiry.subject
+    settled, judged = subject.op.interpret(witness.call, witness.outputs, subject.conventions)
+    comparisons = inquiry.trial().expectation(settled).compare(judged)
+    maps = [heat_map(witness.case.id, x) for x in comparisons if not x.is_vacuous]
+    return max(maps, key=lambda x: max(map(max, x.levels)), default=None)
+
+
+def heat_map(case_id: str, comparison: Comparison) -> HeatMap:
+    target, output, _, budget = comparison
+    width = output.shape[-1]
+    over = np.abs(target.difference(output)) * math.sqrt(width) / budget.rows[..., None]
+    levels = np.clip(np.ceil(np.log2(np.fmax(over, 1.0)) / 2), 0, _MOST_LEVEL)
+    levels = np.where(np.isfinite(output) != target.finite, _NOT_FINITE, levels).reshape(-1, width).astype(int)
+    down, across = (math.ceil(size / most) for size, most in zip(levels.shape, _MOST_CELLS, strict=True))
+    for axis, step in enumerate((down, across)):
+        levels = np.maximum.reduceat(levels, np.arange(0, levels.shape[axis], step), axis)
+    return HeatMap(case_id, target.name, output.shape, (down, across), tuple("".join(map(str, x)) for x in levels))
+
+
+def range_curves(subject: Subject, dtype: str, seed: int) -> Sequence[Curve]:
+    """Along the op's most telling dials, less any whose inputs the kernel does not support."""
+    curves = []
+    for dial in dials_of(subject.op)[:_DIALS]:
+        gauge = Gauge(subject, dial, dial.case.build(dtype, seed))
+        if gauge.read(1.0).verdict is not Verdict.UNSUPPORTED:
+            with np.errstate(all="ignore"):
+                curves.append(Curve(dial.name, dial.meaning, tuple(_point(gauge.read(scale)) for scale in _SCALES)))
+    return curves
+
+
+def _point(reading: Reading) -> Point:
+    return Point(reading.scale, reading.verdict, None if math.isnan(reading.ratio) else reading.ratio)
