@@ -89,7 +89,7 @@ def check(
             result = replace(result, message=f"{result.message}\n  rerun: goldref.check({op!r}, {name}, {arguments})")
         results.append(result)
     diagnoses = diagnosis.diagnose(subject, dtype, seed, results, backward) if diagnose else []
-    return Report(subject, dtype, seed, tuple(results), diagnoses)
+    return Report(subject, dtype, seed, tuple(results), diagnoses, tier)
 
 
 def whole_seed(seed: object) -> int:

@@ -85,7 +85,9 @@ def _growth(where: str, pairs: Sequence[tuple[_Seen, _Seen]]) -> Iterator[Change
         return len(factors) >= _FEWEST_CASES and median(factors) >= limit
 
     def typically(factors: list[float], cases: str) -> Change:
-        return Change("grew", where, f"the median error of {len(factors)} {cases} is {median(factors):.3g} times larger")
+        return Change(
+            "grew", where, f"the median error of {len(factors)} {cases} is {median(factors):.3g} times larger"
+        )
 
     if grew(factors := [factor for *_, factor in measured], _KERNEL_GROWTH):
         yield typically(factors, "passing cases")

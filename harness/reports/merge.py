@@ -42,7 +42,9 @@ def _gaps(run: Run, runs: Sequence[Run]) -> Iterator[str]:
         text = f"{run.title}: missing shard{'s' * (count > 1)} {', '.join(map(str, missing))}"
         text += " and more" * (count > _SHARDS_NAMED)
         strays = [x for x in runs if x is not run and x.backend == run.backend and len(x.shards) < x.shard_count]
-        differences = {name: None for x in strays for name, value in _identity(x).items() if value != _identity(run)[name]}
+        differences = {
+            name: None for x in strays for name, value in _identity(x).items() if value != _identity(run)[name]
+        }
         yield text + (f"; other shards are of a different run, with another {', '.join(differences)}" if strays else "")
 
 
@@ -54,7 +56,7 @@ def _remarks(run: Run, group: Sequence[Run]) -> Iterator[str]:
     for part in group:
         if part.device != run.device:
             libraries = ", ".join(f"{name} {version}" for name, version in part.device.libraries.items())
-            yield f"{part.title}: ran on another device, or with other libraries or settings: {part.device.name}, {libraries}"
+            yield f"{part.title}: had another device, libraries or settings: {part.device.name}, {libraries}"
 
 
 def _joined(group: Sequence[Run]) -> Run:
