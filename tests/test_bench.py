@@ -17,6 +17,7 @@ from goldref.kernels.backend import Kernel
 from goldref.kernels.cpu.backend import BACKEND
 from goldref.reference.arithmetic import Arithmetic
 from goldref.registry import OPS, load_op
+from goldref.suite.known_failures import KnownFailure
 
 TIMED_OPS = [op for op in OPS if load_op(op).benchmark]
 TIMED_ROWS = 300
@@ -94,6 +95,24 @@ def test_a_kernel_that_does_not_conform_is_not_timed(run, taking, wrong_when_tim
     assert [(x["verdict"], x["timing"] is None) for x in ran.results.values()] == [("fail", True), ("pass", False)]
     assert "times over its budget" in ran.text
     assert ("at the timed size" in ran.text) == wrong_when_timed
+
+
+@pytest.mark.parametrize(
+    ("cases", "versions", "status"), [("normal", ">=1", 0), ("another", ">=1", 1), ("normal", "<1", 1)]
+)
+def test_a_known_failure_is_not_timed_and_does_not_fail_the_run(run, taking, monkeypatch, cases, versions, status):
+    entry = KnownFailure("wrong", "matmul", ["float32"], [cases], "numpy", versions, "one percent too large")
+    monkeypatch.setattr("goldref.commands.bench.read_known_failures", lambda path: [entry])
+    ran = run({"wrong": taking(0.01, factor=1.01), "right": taking(0.01)})
+    assert (ran.status, ran.results["wrong"]["timing"]) == (status, None)
+    assert ("known failure: one percent too large" in ran.text) == ran.results["wrong"]["known_failure"] == (not status)
+    assert run({"wrong": taking(0.01, factor=1.01)}).status == 1
+
+
+def test_a_kernel_that_compiles_slowly_gets_only_its_quick_cases():
+    kernel = Kernel("zeros", "matmul", lambda a, b: 0 * (a @ b), quick_cases="normal")
+    measured = bench.Bench([kernel], {}, op="matmul", dtype="float32", size="small").measure(kernel)
+    assert measured.failed_cases == ("matmul/normal",)
 
 
 def test_an_unsupported_size_is_no_failure_but_nothing_timed_is_no_success(run, taking):

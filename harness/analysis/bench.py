@@ -1,5 +1,6 @@
 """How fast is a kernel beside its framework's own op? Only a kernel that conforms is timed."""
 
+import re
 import statistics
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, replace
@@ -39,6 +40,8 @@ class Measurement:
     Attributes:
         message: Why the kernel, or else its baseline, was not timed.
         error_over_budget: The worst over the quick tier and the sample of the timed call.
+        failed_cases: The ids of the quick tier's cases that it failed.
+        known_failure: Whether every one of those is a known failure, which does not fail the run.
     """
 
     op: str
@@ -48,6 +51,8 @@ class Measurement:
     error_over_budget: float | None = None
     timing: Timing | None = None
     baseline: Timing | None = None
+    failed_cases: tuple[str, ...] = ()
+    known_failure: bool = False
 
     @property
     def speed(self) -> float | None:
@@ -87,10 +92,11 @@ class Bench:
 
     def measure(self, kernel: Kernel) -> Measurement:
         outcome = partial(Measurement, kernel.op, kernel.name)
-        report = check(kernel.op, kernel, dtype=self._dtype, seed=self._seed)
+        report = check(kernel.op, kernel, dtype=self._dtype, seed=self._seed, **self._affordable(kernel))
         if not report.passed:
             verdict = Verdict.FAIL if report.failures else Verdict.UNSUPPORTED
-            return outcome(verdict, str(report), report.worst_ratio)
+            failed = tuple(failure.case_id for failure in report.failures)
+            return outcome(verdict, str(report), report.worst_ratio, failed_cases=failed)
 
         # A large call takes other tiles and other paths than the quick tier does, so it is judged as well.
         trial = Trial(report.subject, self.case, self._dtype, self._seed)
@@ -105,6 +111,12 @@ class Bench:
             return outcome(Verdict.INCONCLUSIVE, f"at the timed size, {trial.doubts[0]}")
         passed = outcome(Verdict.PASS, "", max(report.worst_ratio or 0.0, *trial.ratios))
         return self._timed(passed, job, max(trial.nmses))
+
+    def _affordable(self, kernel: Kernel) -> dict[str, Any]:
+        """The keywords of `check` that keep to the cases which the suite's quick tier gives this kernel."""
+        cases = [case for case in load_op(kernel.op).cases() if self._dtype in case.dtypes]
+        due = [case.id for case in cases if re.fullmatch(kernel.quick_cases, case.name)]
+        return {"cases": due} if len(due) < len(cases) else {}
 
     def _timed(self, passed: Measurement, job: Job, nmse: float) -> Measurement:
         try:

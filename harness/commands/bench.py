@@ -2,7 +2,7 @@
 
 import argparse
 from collections.abc import Sequence
-from dataclasses import asdict
+from dataclasses import asdict, replace
 from typing import Any
 
 from goldref.analysis.bench import Bench, Measurement, Timing
@@ -15,6 +15,7 @@ from goldref.kernels.backend import Kernel
 from goldref.reference.formats import DTYPES
 from goldref.registry import OPS, load_backend, load_op
 from goldref.suite.device import describe, open_device
+from goldref.suite.known_failures import SHIPPED, read_known_failures
 from goldref.terminal import table
 
 _FORMAT_VERSION = 1
@@ -53,7 +54,7 @@ def run(arguments: argparse.Namespace) -> int:
         bench = Bench(kernels, backend.baselines(), op=op, **settings)
         inputs[op] = str(bench.call)
         print(f"{op}: {inputs[op]}", flush=True)
-        measurements += [bench.measure(kernel) for kernel in chosen if kernel.op == op]
+        measurements += [_excused(bench.measure(kernel), settings["dtype"]) for kernel in chosen if kernel.op == op]
 
     print("", table(_HEADINGS, map(_row, measurements), labels=3), sep="\n")
     for measurement in measurements:
@@ -63,7 +64,7 @@ def run(arguments: argparse.Namespace) -> int:
         results = [_record(measurement) for measurement in measurements]
         fields = {"backend": name, "device": asdict(device), **settings, "inputs": inputs, "results": results}
         write_json(arguments.json, "bench", _FORMAT_VERSION, fields)
-    verdicts = {measurement.verdict for measurement in measurements}
+    verdicts = {measurement.verdict for measurement in measurements if not measurement.known_failure}
     return 0 if Verdict.PASS in verdicts and Verdict.FAIL not in verdicts else 1
 
 
@@ -79,6 +80,16 @@ def _chosen(kernels: Sequence[Kernel], arguments: argparse.Namespace, dtype: str
     return [kernel for kernel in able if kernel.tier == "quick"]
 
 
+def _excused(x: Measurement, dtype: str) -> Measurement:
+    """Marked as a known failure if each case that it failed is one. It still does not conform, so it is not timed."""
+    known = [entry for entry in read_known_failures(SHIPPED) if entry.is_in_range]
+    entries = [next((e for e in known if e.covers(x.kernel, dtype, case)), None) for case in x.failed_cases]
+    if not entries or None in entries:
+        return x
+    reasons = dict.fromkeys(entry.reason for entry in entries if entry)
+    return replace(x, known_failure=True, message=f"known failure: {'; '.join(reasons)}")
+
+
 def _row(x: Measurement) -> tuple[str, ...]:
     def cell(value: float | None, style: str) -> str:
         return "-" if value is None else format(value, style)
@@ -86,7 +97,8 @@ def _row(x: Measurement) -> tuple[str, ...]:
     timings = (x.timing, x.baseline)
     times = (cell(timing.seconds * 1e3 if timing else None, ".3f") for timing in timings)
     nmses = (cell(timing.nmse if timing else None, ".1e") for timing in timings)
-    return (x.op, x.kernel, x.verdict, *times, cell(x.speed, "#.3g"), cell(x.error_over_budget, ".2g"), *nmses)
+    verdict = "known failure" if x.known_failure else x.verdict
+    return (x.op, x.kernel, verdict, *times, cell(x.speed, "#.3g"), cell(x.error_over_budget, ".2g"), *nmses)
 
 
 def _record(x: Measurement) -> dict[str, Any]:
