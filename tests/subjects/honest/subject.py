@@ -15,6 +15,8 @@ class Subject:
     framework: str = "numpy"
     dtypes: tuple[str, ...] = FLOAT32 + HALVES
     precision: tuple[str, ...] = ()
+    #: Slow to run or to model, so the score gives it fewer seeds.
+    costly: bool = False
 
 
 def subjects_of(op):

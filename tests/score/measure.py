@@ -1,0 +1,88 @@
+"""The measurements behind the score. Each is a record that JSON can hold."""
+
+import time
+from collections import defaultdict
+from functools import partial
+
+import goldref
+from goldref.declare import declare
+from goldref.judge.trial import Trial, judge
+from goldref.judge.verdict import Verdict
+from goldref.reference.formats import DTYPES
+from goldref.registry import OPS
+
+from ..subjects.faults import FAULTS
+from ..subjects.honest import HONEST
+from .rules import objections
+
+
+def is_right(fault, kind):
+    return kind in (*fault.diagnoses, fault.kind)
+
+
+def caught(fault):
+    report = goldref.check(fault.op, fault.build(), framework=fault.framework, dtype=fault.dtype)
+    first = report.diagnoses[0] if report.diagnoses else None
+    return {
+        "failures": len(report.failures),
+        "diagnosis": str(first),
+        "kind": first and first.kind,
+        "is_right": bool(first) and is_right(fault, first.kind),
+    }
+
+
+def honest_round(kernels, dtype, seed):
+    """Every quick case on each of an op's `kernels`. They take turns at a case, and so share its budget."""
+    subjects = {x.name: declare(x.op, x.function, framework=x.framework, precision=x.precision) for x in kernels}
+    alarms, worst, ordinary, seconds = [], defaultdict(float), defaultdict(float), defaultdict(float)
+    for case in next(iter(subjects.values())).op.cases():
+        for name, subject in subjects.items():
+            if dtype in case.dtypes and subject.takes_on(case):
+                start = time.process_time()
+                result = judge(subject, case, dtype, seed)
+                seconds[name] += time.process_time() - start
+                worst[name] = max(worst[name], result.ratio or 0)
+                if result.verdict is Verdict.FAIL:
+                    alarms.append(f"{name} {dtype} seed {seed} {case.name}: {result.message}")
+                elif case.kind == "ordinary" and result.ratio and not subject.declared:
+                    ordinary[case.id] = max(ordinary[case.id], _share_of_full_budget(subject, case, dtype, seed))
+    return {"alarms": alarms, "worst": worst, "ordinary": ordinary, "seconds": seconds}
+
+
+def _share_of_full_budget(subject, case, dtype, seed):
+    """A pass stops drawing early, so its own ratio would make the limit seem tighter than it is."""
+    if seed >= len(DTYPES):
+        return 0.0
+    trial, call = Trial(subject, case, dtype, seed), case.build(dtype, seed)
+    settled, outputs = subject.op.interpret(call, trial.run(call), {})
+    expectation = trial.expectation(settled)
+    triples = zip(expectation.targets, outputs, expectation.budgets(), strict=True)
+    return max(target.errors(x).total / budget.total for target, x, budget in triples)
+
+
+def _turn(kernel, seed):
+    """Each seed runs a kernel in one dtype, and its dtypes take turns."""
+    wanted = list(DTYPES)[seed % len(DTYPES)]
+    return wanted if wanted in kernel.dtypes else kernel.dtypes[seed % len(kernel.dtypes)]
+
+
+def tasks(seeds, costly_seeds):
+    """By name, each measurement as a function. Neighbours share budgets."""
+    found = {}
+    for fault in sorted(FAULTS, key=lambda x: (x.op, x.dtype)):
+        found[f"fault {fault.name}"] = partial(caught, fault)
+        found[f"rules-fault {fault.name}"] = partial(objections, fault.op, fault.build, fault.dtype, fault.framework)
+    for kernel in (x for x in HONEST if not x.precision):
+        for dtype in kernel.dtypes:
+            measure = partial(objections, kernel.op, lambda x=kernel: x.function, dtype, kernel.framework)
+            found[f"rules-honest {kernel.name} {dtype}"] = measure
+    for seed in range(seeds):
+        for op in OPS:
+            for is_costly in (False, True)[: 1 + (seed < costly_seeds)]:
+                groups = defaultdict(list)
+                for kernel in (x for x in HONEST if x.op == op and x.costly == is_costly):
+                    groups[_turn(kernel, seed)].append(kernel)
+                for dtype, kernels in groups.items():
+                    name = f"honest {op} {dtype} {seed} {'costly' if is_costly else 'cheap'}"
+                    found[name] = partial(honest_round, kernels, dtype, seed)
+    return found

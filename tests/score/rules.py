@@ -1,0 +1,143 @@
+"""The usual ways to check a kernel, re-created from their descriptions, on uniform inputs and on goldref's cases."""
+
+from collections.abc import Callable
+from contextlib import suppress
+from dataclasses import dataclass, field, replace
+from typing import NamedTuple
+
+import numpy as np
+
+from goldref.declare import declare
+from goldref.judge.case import conforms
+from goldref.judge.draw import Draw
+from goldref.judge.trial import Trial, judge
+from goldref.judge.verdict import FailureError, UnsupportedError, Verdict
+from goldref.reference.formats import Array, cast, widen
+
+from ..subjects.plain.delta_rule import DeltaRule
+from ..subjects.plain.gdn_layer import GdnLayer
+from ..subjects.plain.matmul import Matmul
+from ..subjects.plain.moe import Experts
+from ..subjects.plain.polar_express import Polar
+from ..subjects.plain.sdpa import Attention
+
+BUDGET = "goldref's budget"
+
+#: The textbook formula, with its operands and activations in the input dtype.
+_BASELINES = {
+    "matmul": Matmul,
+    "sdpa": Attention,
+    "delta_rule": DeltaRule,
+    "moe": Experts,
+    "polar_express": Polar,
+    "gdn_layer": GdnLayer,
+}
+_RELATIVE_TOLERANCES = {"float32": 1.3e-6, "float16": 1e-3, "bfloat16": 1.6e-2}
+#: A test that compares only values still sees these.
+_PLAIN_FAILURES = ("exception", "type", "shape", "dtype")
+
+
+class Sample(NamedTuple):
+    """One output, without the elements whose exact value is not finite."""
+
+    op: str
+    dtype: str
+    output: Array
+    exact: Array
+    baseline_error: Callable[[], float]
+
+    def nmse_within(self, limit):
+        return np.sum((self.output - self.exact) ** 2) <= limit * np.sum(self.exact**2)
+
+    def is_close(self, relative, absolute):
+        return np.allclose(self.output, widen(cast(self.exact, self.dtype)), relative, absolute)
+
+
+RULES = {
+    "NMSE 5e-4 (delta rule 1e-7)": lambda x: x.nmse_within(1e-7 if x.op == "delta_rule" else 5e-4),
+    "RMS ratio 0.005": lambda x: x.nmse_within(0.005**2),
+    "allclose 1e-2": lambda x: x.is_close(1e-2, 1e-2),
+    "assert_close defaults": lambda x: x.is_close(_RELATIVE_TOLERANCES[x.dtype], 1e-5),
+    "twice a baseline's error": lambda x: np.abs(x.output - x.exact).max(initial=0) <= 2 * x.baseline_error(),
+}
+
+_baseline_errors = {}
+
+
+@dataclass
+class _TrialByRules(Trial):
+    """Makes a case's calls, and applies the rules wherever goldref would compare with the reference."""
+
+    broken: set = field(default_factory=set)
+
+    def conforms(self, call, outputs=None, *, observe=None, context=""):
+        given = self.run(call) if outputs is None else outputs
+        if observe:  # These inputs have no stable answer, so it would be unfair to hold a rule to one.
+            return given
+        # The rules get goldref's help with router ties too.
+        settled, judged = self.subject.op.interpret(call, given, {})
+        targets = self.expectation(settled).targets
+        for index, (spec, target) in enumerate(zip(self.subject.op.outputs(call), targets, strict=True)):
+            pair = (x[target.finite] for x in (judged[index], target.exact))
+            sample = Sample(self.case.op, spec.dtype, *pair, lambda index=index: self._baseline(call)[index])
+            self.broken |= {name for name, holds in RULES.items() if name not in self.broken and not holds(sample)}
+        return given
+
+    def exactly(self, call, *, only=None):
+        self.conforms(call)
+
+    def _baseline(self, call):
+        if call.fingerprint not in _baseline_errors:
+            baseline = declare(self.case.op, _BASELINES[self.case.op](narrow=True))
+            outputs = replace(self, subject=baseline).run(call)
+            settled, outputs = baseline.op.interpret(call, outputs, {})
+            pairs = zip(self.expectation(settled).targets, outputs, strict=True)
+            _baseline_errors[call.fingerprint] = [np.abs(target.difference(x)).max() for target, x in pairs]
+        return _baseline_errors[call.fingerprint]
+
+
+class _UniformDraw(Draw):
+    def normal(self, *shape):
+        return self.uniform(*shape, low=-1)
+
+
+def _uniform_cases(cases):
+    """The ordinary shapes and every option, with uniform numbers in place of normal ones."""
+    plain = next(case.family for case in cases if case.name == "normal")
+
+    def uniform(case):
+        return lambda draw, sizes: plain(_UniformDraw(case.id, 0, draw.dtype), sizes)
+
+    chosen = (case for case in cases if case.kind in ("ordinary", "option") and case.family is plain)
+    return [replace(case, family=uniform(case), procedure=conforms, golden=False) for case in chosen]
+
+
+def _broken_rules(subject, cases, dtype):
+    broken = set()
+    for case in cases:
+        trial = _TrialByRules(subject, case, dtype, seed=0, broken=broken)
+        try:
+            with np.errstate(all="ignore"), suppress(UnsupportedError):
+                case.procedure(trial, case.build(dtype, 0))
+        except FailureError as failure:
+            if failure.check in _PLAIN_FAILURES:
+                return sorted(RULES)
+        if len(broken) == len(RULES):
+            break
+    return sorted(broken)
+
+
+def objections(op, build, dtype, framework):
+    """For each kind of input, the rules that fail the kernel which `build` makes."""
+
+    def fresh():
+        return declare(op, build(), framework=framework)
+
+    subject = fresh()
+    cases = [case for case in subject.op.cases() if dtype in case.dtypes and subject.takes_on(case)]
+    uniform = _uniform_cases(cases)
+    over_budget = any(judge(subject, case, dtype, 0).verdict is Verdict.FAIL for case in uniform)
+    return {
+        "uniform": _broken_rules(fresh(), uniform, dtype) + [BUDGET] * over_budget,
+        "aimed": _broken_rules(fresh(), cases, dtype),
+    }
