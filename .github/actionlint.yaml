@@ -1,0 +1,2 @@
+self-hosted-runner:
+  labels: [goldref-cuda, goldref-tpu, goldref-metal, goldref-vulkan]
