@@ -47,6 +47,12 @@ def view_cases(case: CaseMaker, suffix: str = "", **keywords: Any) -> Iterator[C
     yield case.hunting("stale-memory")(f"poison-around-inputs{suffix}", procedure=viewed("guarded"), **keywords)
 
 
+def overread_cases(case: CaseMaker, **odd_sizes: Any) -> Iterator[Case]:
+    """NaN right behind rows that fill no whole vector. A read past the end is not undone by multiplying it by zero."""
+    for name, layout in (("inputs", "guarded"), ("rows", "padded")):
+        yield case.hunting("stale-memory")(f"poison-behind-odd-{name}", procedure=viewed(layout), **odd_sizes)
+
+
 def repeatable(trial: Trial, call: Call) -> None:
     """Equal calls agree, and calls that differ in one array do not: no answer is replayed or later overwritten."""
     held = trial.subject.invoke(call)

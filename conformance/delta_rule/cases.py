@@ -13,6 +13,7 @@ from goldref.conformance.invariants import (
     after_poison,
     alone_and_together,
     exact,
+    overread_cases,
     repeatable,
     scales,
     view_cases,
@@ -164,6 +165,7 @@ def shapes() -> Iterator[Case]:
 
 def memory() -> Iterator[Case]:
     yield from view_cases(_case, B=2, T=19, Hv=4)
+    yield from overread_cases(_case, T=19, K=13, V=11)
     case = _case.hunting("strides")
     yield case("views-broadcast", f.shared_along_batch_and_heads, procedure=viewed("broadcast"), B=2)
     yield case("views-of-state", procedure=viewed("transposed"), V=16, initial_state=f.state())

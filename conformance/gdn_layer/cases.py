@@ -13,6 +13,7 @@ from goldref.conformance.invariants import (
     WIDE,
     after_poison,
     alone_and_together,
+    overread_cases,
     repeatable,
     scales,
     view_cases,
@@ -146,6 +147,7 @@ def shapes() -> Iterator[Case]:
 
 def memory() -> Iterator[Case]:
     yield from view_cases(_case, B=2, T=5)
+    yield from overread_cases(_case, H=21, Hk=1, Hv=3, K=7, V=5)
     case = _case.hunting("strides")
     yield case("views-broadcast", f.shared_along_batch_and_heads, procedure=viewed("broadcast"), B=2, T=5)
     yield case("views-of-states", procedure=viewed("transposed"), **_DECODE)

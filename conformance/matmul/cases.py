@@ -10,6 +10,7 @@ from goldref.conformance.invariants import (
     after_poison,
     alone_and_together,
     exact,
+    overread_cases,
     repeatable,
     scales,
     tiled,
@@ -53,6 +54,9 @@ def precision() -> Iterator[Case]:
         yield case(f"identity-{side}", f.selecting(side, shuffled=False), procedure=exact, M=64, N=64, K=64)
         yield case(f"permutation-{side}", f.selecting(side, shuffled=True), procedure=exact, M=131, N=131, K=131)
         yield case(f"selection-{side}-long", f.selecting(side, shuffled=True), procedure=exact, M=32, N=32, K=2048)
+        for bits in (8, 11, 16):
+            family = f.selecting(side, shuffled=True, bits=bits)
+            yield case(f"selection-{side}-{bits}-bits", family, procedure=exact, dtypes=("float32",))
     yield case("single-product", f.single_products, procedure=exact, K=1)
     yield case("single-product-in-tiles", f.single_products, procedure=exact, M=128, N=128, K=128)
     yield case("single-product-decode", f.single_products, procedure=exact, M=1, N=512, K=64)
@@ -143,6 +147,7 @@ def shapes() -> Iterator[Case]:
 
 def memory() -> Iterator[Case]:
     yield from view_cases(_case)
+    yield from overread_cases(_case, M=7, N=21, K=35)
     yield from view_cases(_case, "-square-batched", M=32, N=32, K=32, a_batch=(2,), b_batch=(2,))
     case = _case.hunting("strides")
     yield case("views-transposed-a", procedure=viewed("transposed", "guarded"))

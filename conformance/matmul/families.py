@@ -8,7 +8,7 @@ import numpy as np
 from goldref.judge.call import Call
 from goldref.judge.case import Family
 from goldref.judge.draw import Draw
-from goldref.reference.formats import Array
+from goldref.reference.formats import Array, Format
 
 
 class Sizes(NamedTuple):
@@ -87,14 +87,18 @@ def v_times_ones(draw: Draw, s: Sizes) -> Call:
     return _call(draw, _one_bit_above_one(draw, s.a), np.ones(s.b))
 
 
-def selecting(side: str, *, shuffled: bool) -> Family:
-    """One operand is an identity or permutation matrix; the other's values need every bit, and span binades."""
+def selecting(side: str, *, shuffled: bool, bits: int | None = None) -> Family:
+    """One operand is an identity or permutation matrix; the other's values need every bit, and span binades.
+
+    With `bits` they need only that many, so a kernel that declares operands of that width must keep them all.
+    """
 
     def selection(draw: Draw, s: Sizes) -> Call:
         order = draw.permutation(s.K) if shuffled else np.arange(s.K)
         selector = order[np.arange(s.M if side == "a" else s.N) % s.K, None] == np.arange(s.K)
         shape = s.b if side == "a" else s.a
         values = draw.full_significands(*shape) * draw.powers_of_two(*shape, low=-8, high=8)
+        values = Format(bits).round(values) if bits else values
         return _call(draw, selector, values) if side == "a" else _call(draw, values, selector.T)
 
     return selection

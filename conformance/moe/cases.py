@@ -8,6 +8,7 @@ from goldref.conformance.invariants import (
     WIDE,
     after_poison,
     alone_and_together,
+    overread_cases,
     repeatable,
     scales,
     view_cases,
@@ -123,6 +124,7 @@ def shapes() -> Iterator[Case]:
 
 def memory() -> Iterator[Case]:
     yield from view_cases(_case, E=3)
+    yield from overread_cases(_case, T=7, E=5, H=21, I=19)
     case = _case.hunting("strides")
     yield case("views-transposed-square", procedure=viewed("transposed"), E=3, I=32)
     yield case("views-broadcast", f.shared_along_tokens_and_experts, procedure=viewed("broadcast"))

@@ -10,6 +10,7 @@ from goldref.conformance.invariants import (
     after_poison,
     alone_and_together,
     exact,
+    overread_cases,
     repeatable,
     scales,
     view_cases,
@@ -133,6 +134,7 @@ def shapes() -> Iterator[Case]:
 
 def memory() -> Iterator[Case]:
     yield from view_cases(_case, batch=(2,), M=12, N=20, **_GENTLE)
+    yield from overread_cases(_case, M=11, N=21)
     case = _case.hunting("strides")
     yield case("views-transposed-square", procedure=viewed("transposed"), N=24, **_GENTLE)
     yield case("views-tall", procedure=viewed("padded"), N=12, **_GENTLE)

@@ -10,6 +10,7 @@ from goldref.conformance.invariants import (
     after_poison,
     alone_and_together,
     exact,
+    overread_cases,
     repeatable,
     scales,
     tiled,
@@ -202,6 +203,7 @@ def shapes() -> Iterator[Case]:
 
 def memory() -> Iterator[Case]:
     yield from view_cases(_case, B=2, Hq=4, Lq=9, Lk=33, D=16)
+    yield from overread_cases(_case, Lq=7, Lk=19, D=13)
     case = _case.hunting("strides")
     yield case("views-broadcast", f.shared_along_batch_and_heads, procedure=viewed("broadcast"), B=2)
     yield case("views-of-mask", procedure=viewed("transposed"), mask=masks.additive(masks.scattered()))

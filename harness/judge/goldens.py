@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from goldref.golden.store import Golden, load, path_of
+from goldref.golden.store import Golden, GoldenError, load, path_of
 from goldref.judge.call import Call, Outputs
 from goldref.judge.case import Case
 from goldref.judge.op import Op
@@ -10,6 +10,9 @@ from goldref.judge.subject import Subject
 from goldref.reference.arithmetic import Arithmetic, MpArithmetic
 
 DIGITS = 50
+
+#: Far below float32's rounding, and far above float64's.
+_AGREEMENT = 2.0**-32
 
 
 def compute_golden(op: Op, case: Case, dtype: str) -> Golden:
@@ -23,9 +26,14 @@ def compute_golden(op: Op, case: Case, dtype: str) -> Golden:
 def golden_outputs(subject: Subject, case: Case, call: Call) -> Outputs | None:
     """The stored answer, or None if the subject's conventions ask for a different one."""
     op = subject.op
-    golden = load(path_of(op.name, case.name, call.dtype), inputs=call.tensors, options=call.scalars)
+    path = path_of(op.name, case.name, call.dtype)
+    golden = load(path, inputs=call.tensors, options=call.scalars)
+    stored, canonical = tuple(golden.outputs[spec.name] for spec in op.outputs(call)), op.reference(Arithmetic(), call)
+    # The budget is measured from the golden, so a wrong one would widen it rather than fail an honest kernel.
+    if any(np.linalg.norm(x - y) > _AGREEMENT * np.linalg.norm(x) for x, y in zip(stored, canonical, strict=True)):
+        raise GoldenError(path, "is stale: the reference now gives other outputs")
     if any(name in op.formula_conventions for name in subject.conventions):
-        canonical, declared = (op.reference(Arithmetic(), call, x) for x in (None, subject.conventions))
+        declared = op.reference(Arithmetic(), call, subject.conventions)
         if not all(map(np.array_equal, canonical, declared)):
             return None
-    return tuple(golden.outputs[spec.name] for spec in op.outputs(call))
+    return stored

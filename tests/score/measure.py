@@ -60,7 +60,7 @@ def _share_of_full_budget(subject, case, dtype, seed):
     return max(target.errors(x).total / budget.total for target, x, budget in triples)
 
 
-def _turn(kernel, seed):
+def turn(kernel, seed):
     """Each seed runs a kernel in one dtype, and its dtypes take turns."""
     wanted = list(DTYPES)[seed % len(DTYPES)]
     return wanted if wanted in kernel.dtypes else kernel.dtypes[seed % len(kernel.dtypes)]
@@ -81,7 +81,7 @@ def tasks(seeds, costly_seeds):
             for is_costly in (False, True)[: 1 + (seed < costly_seeds)]:
                 groups = defaultdict(list)
                 for kernel in (x for x in HONEST if x.op == op and x.costly == is_costly):
-                    groups[_turn(kernel, seed)].append(kernel)
+                    groups[turn(kernel, seed)].append(kernel)
                 for dtype, kernels in groups.items():
                     name = f"honest {op} {dtype} {seed} {'costly' if is_costly else 'cheap'}"
                     found[name] = partial(honest_round, kernels, dtype, seed)
