@@ -17,6 +17,7 @@ if TYPE_CHECKING:
     from goldref.api import check
     from goldref.diagnosis.finding import Diagnosis
     from goldref.errors import UsageError
+    from goldref.exchange.own_tensors import assert_conforms
     from goldref.judge.verdict import Result, Verdict
     from goldref.kernels.backend import Backend, Device, Kernel
     from goldref.reference.precision import Precision
@@ -32,6 +33,7 @@ __all__ = [
     "Result",
     "UsageError",
     "Verdict",
+    "assert_conforms",
     "check",
     "equivalent",
     "fuzz",
@@ -52,6 +54,7 @@ _HOMES = {
     "Result": "judge.verdict",
     "UsageError": "errors",
     "Verdict": "judge.verdict",
+    "assert_conforms": "exchange.own_tensors",
     "check": "api",
     "equivalent": "analysis.equivalence",
     "measure_range": "analysis.range",

@@ -21,6 +21,8 @@ COMMANDS = (
     "range",
     "bench",
     "study",
+    "export",
+    "judge",
 )
 
 _COULD_NOT_RUN = 2
