@@ -1,4 +1,4 @@
-"""Files of genuine faults in other people's kernels, which a run reports without going red."""
+"""Files of genuine faults in kernels, which a run reports without going red."""
 
 import tomllib
 from dataclasses import dataclass
@@ -17,11 +17,15 @@ FORMAT_VERSION = 1
 SHIPPED = Path(str(files("goldref.conformance") / "known_failures.toml"))
 
 _FIELDS = {"kernel": str, "op": str, "dtypes": list, "cases": list, "library": str, "versions": str, "reason": str}
+_OPTIONAL = {"dtypes": list(DTYPES), "library": "", "versions": ""}
 
 
 @dataclass(frozen=True)
 class KnownFailure:
-    """One fault: `cases` are glob patterns for case names, and `versions` is a range such as ">=2.13,<2.14"."""
+    """One fault: `cases` are glob patterns for case names, and `versions` is a range such as ">=2.13,<2.14".
+
+    Without a `library`, as for a kernel that lives beside the file, it always applies.
+    """
 
     kernel: str
     op: str
@@ -34,16 +38,18 @@ class KnownFailure:
     @property
     def is_in_range(self) -> bool:
         try:
-            return SpecifierSet(self.versions).contains(version(self.library), prereleases=True)
+            return not self.library or SpecifierSet(self.versions).contains(version(self.library), prereleases=True)
         except PackageNotFoundError:
             return False
 
     def covers(self, kernel: str, dtype: str, case_id: str) -> bool:
-        matches = any(fnmatchcase(case_id, f"{self.op}/{pattern}") for pattern in self.cases)
+        prefix = f"{self.op}/"  # Reports print it, so a pattern that was copied from one has it.
+        matches = any(fnmatchcase(case_id, prefix + pattern.removeprefix(prefix)) for pattern in self.cases)
         return kernel == self.kernel and dtype in self.dtypes and matches
 
     def __str__(self) -> str:
-        return f"{self.kernel} {self.op} ({self.library}{self.versions}, {'/'.join(self.dtypes)}): {self.reason}"
+        scope = ", ".join(filter(None, [self.library + self.versions, "/".join(self.dtypes)]))
+        return f"{self.kernel} {self.op} ({scope}): {self.reason}"
 
 
 def read_known_failures(path: Path) -> list[KnownFailure]:
@@ -59,23 +65,33 @@ def read_known_failures(path: Path) -> list[KnownFailure]:
         if not (isinstance(entries, list) and all(isinstance(entry, dict) for entry in entries)):
             raise UsageError("head each entry with [[failure]]")
         return [_parse(number, entry) for number, entry in enumerate(entries, start=1)]
+    except UnicodeDecodeError as error:
+        raise UsageError(f"cannot read the known failures in {path}: save it as UTF-8, as TOML requires") from error
     except (OSError, ValueError) as error:
         raise UsageError(f"cannot read the known failures in {path}: {error}") from error
 
 
 def _parse(number: int, entry: dict[str, object]) -> KnownFailure:
-    entry = {"dtypes": list(DTYPES)} | entry
     try:
         for key in entry:
             require_choice("key", key, _FIELDS)
         for key, kind in _FIELDS.items():
-            if not (isinstance(entry.get(key), kind) and entry[key]):
+            if (key in entry or key not in _OPTIONAL) and not _is_text(entry.get(key), kind):
                 raise UsageError(f"give `{key}` as a {'list of strings' if kind is list else 'string'}")
-        failure = KnownFailure(**entry)  # type: ignore[arg-type]
+        failure = KnownFailure(**_OPTIONAL | entry)  # type: ignore[arg-type]
+        if failure.versions and not failure.library:
+            raise UsageError("give `library`, to say whose `versions` these are")
         require_choice("op", failure.op, OPS)
         for dtype in failure.dtypes:
             require_choice("dtype", dtype, DTYPES)
         SpecifierSet(failure.versions)
-    except (UsageError, InvalidSpecifier) as error:
+    except UsageError as error:
         raise UsageError(f"entry {number}: {error}") from error
+    except InvalidSpecifier as error:
+        raise UsageError(f'entry {number}: versions is {entry["versions"]!r}; give a range such as ">=2,<3"') from error
     return failure
+
+
+def _is_text(value: object, kind: type) -> bool:
+    texts = value if isinstance(value, list) else [value]
+    return isinstance(value, kind) and bool(texts) and all(isinstance(text, str) and text for text in texts)
