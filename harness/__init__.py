@@ -22,6 +22,7 @@ if TYPE_CHECKING:
     from goldref.kernels.backend import Backend, Device, Kernel
     from goldref.reference.precision import Precision
     from goldref.report import Report, save_reports
+    from goldref.testing import conformance_tests
 
 __all__ = [
     "Backend",
@@ -35,6 +36,7 @@ __all__ = [
     "Verdict",
     "assert_conforms",
     "check",
+    "conformance_tests",
     "equivalent",
     "fuzz",
     "measure_range",
@@ -56,6 +58,7 @@ _HOMES = {
     "Verdict": "judge.verdict",
     "assert_conforms": "exchange.own_tensors",
     "check": "api",
+    "conformance_tests": "testing",
     "equivalent": "analysis.equivalence",
     "measure_range": "analysis.range",
     "fuzz": "analysis.fuzz",
