@@ -48,12 +48,15 @@ def add_kernel_arguments(
     add_declaration_arguments(parser.add_argument_group("what the kernel declares"))
 
 
-def add_declaration_arguments(group: argparse._ArgumentGroup, *, prefix: str = "") -> None:
+def add_declaration_arguments(group: argparse._ArgumentGroup, *, prefix: str = "", in_process: bool = True) -> None:
     def add(name: str, **traits: Any) -> None:
         group.add_argument(f"--{prefix}{name}", **traits)
 
-    add("framework", choices=FRAMEWORKS, help="whose arrays it takes and returns (default: numpy)")
-    add("device", help="where the framework is to put the inputs, such as cuda")
+    if in_process:
+        add("framework", choices=FRAMEWORKS, help="whose arrays it takes and returns (default: numpy)")
+        add("device", help="where the framework is to put the inputs, such as cuda")
+    else:
+        group.set_defaults(framework=None, device=None)
     add("precision", action="append", metavar="PRESET", help=f"any of {', '.join(PRESETS)}")
     add("convention", action="append", metavar="NAME=CHOICE", help="such as alignment=top-left")
     add("limit", action="append", metavar="SIZE=RULE", help="such as D=64,128 or 'Lq=multiple of 128'")

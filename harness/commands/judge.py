@@ -1,0 +1,31 @@
+"""Grade the outputs that a program wrote for `goldref export`.
+
+It needs the manifest and the outputs, not the inputs. Declarations are laid over those of the export.
+"""
+
+import argparse
+from pathlib import Path
+
+from goldref.commands.kernel_arguments import add_declaration_arguments, declarations
+from goldref.exchange.manifest import FILE_NAME
+from goldref.exchange.replay import judge_folder
+from goldref.exchange.tensor_files import MAX_BYTES, MIB
+
+
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("folder", type=Path, help=f"the folder that holds {FILE_NAME}")
+    parser.add_argument("--case", action="append", metavar="GLOB", help="judge only the cases that match")
+    parser.add_argument("--name", help="what to call the program in the report (default: the folder's name)")
+    parser.add_argument(
+        "--max-mib", default=MAX_BYTES // MIB, type=int, metavar="N", help="refuse larger files (default: %(default)s)"
+    )
+    add_declaration_arguments(parser.add_argument_group("what the program declares"), in_process=False)
+
+
+def run(arguments: argparse.Namespace) -> int:
+    folder = arguments.folder.parent if arguments.folder.name == FILE_NAME else arguments.folder
+    report = judge_folder(
+        folder, name=arguments.name, cases=arguments.case, max_bytes=arguments.max_mib * MIB, **declarations(arguments)
+    )
+    print(report)
+    return 0 if report.passed else 1

@@ -1,0 +1,1 @@
+"""Judging results that were computed elsewhere: by a program in another language, or on the user's own tensors."""

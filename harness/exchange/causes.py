@@ -1,0 +1,46 @@
+"""The causes that show in a kernel's outputs alone. The rest of the diagnosis needs to call it again."""
+
+from itertools import islice
+
+import numpy as np
+
+from goldref.diagnosis import meaning
+from goldref.diagnosis.diagnose import obscurity
+from goldref.diagnosis.finding import Diagnosis
+from goldref.diagnosis.inquiry import Cause, Detective, Inquiry, Witness, varied
+from goldref.diagnosis.precision_fit import best_fits
+from goldref.judge.verdict import Verdict
+
+_INVESTIGATIONS = 3
+_SAMPLE = 3
+
+
+def _rounding(inquiry: Inquiry, witness: Witness) -> Cause | None:
+    """A narrower precision makes the very same errors, element by element."""
+    others = varied((x for x in inquiry.witnesses if x is not witness and x.case.work <= witness.case.work), _SAMPLE)
+    sample = list(islice((x for x in (witness, *others) if x.comparison and x.comparison.target.length), _SAMPLE))
+    for fit in best_fits(inquiry, sample, noisy=True) if witness in sample else ():
+        declared = inquiry.declaring(declared=[inquiry.subject.precision, fit.precision])
+        if fit.is_exact and declared.examine(witness.case)[0].verdict is Verdict.PASS:
+            text = f"{fit.text}; if that is meant, declare precision {fit.precision}"
+            return Cause("precision", text, lambda x, d=declared: d.examine(x.case)[0].verdict is not Verdict.FAIL)  # type: ignore[misc]
+    return None
+
+
+_DETECTIVES: tuple[Detective, ...] = (meaning.convention, meaning.ignored_option, meaning.misreading, _rounding)
+
+
+def causes_in_outputs(inquiry: Inquiry) -> list[Diagnosis]:
+    """Those that were confirmed; the one that explains most failures comes first."""
+    unexplained, found = sorted(inquiry.witnesses, key=obscurity), []
+    untried = list(unexplained)
+    with np.errstate(all="ignore"):
+        for _ in range(_INVESTIGATIONS):
+            if not (untried := [x for x in untried if x in unexplained]):
+                break
+            witness = untried.pop(0)
+            if cause := next((cause for detective in _DETECTIVES if (cause := detective(inquiry, witness))), None):
+                explained = [other for other in unexplained if other is witness or cause.explains(other)]
+                found.append(Diagnosis(cause.kind, cause.text, tuple(other.case.id for other in explained)))
+                unexplained = [other for other in unexplained if other not in explained]
+    return sorted(found, key=lambda diagnosis: -len(diagnosis.case_ids))

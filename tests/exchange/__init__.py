@@ -1,0 +1,1 @@
+"""Tests of judging results that were computed elsewhere."""

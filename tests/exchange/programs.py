@@ -1,0 +1,45 @@
+"""A program in Python that knows only the documented manifest, with a NumPy function for its kernel."""
+
+import json
+
+import ml_dtypes
+import numpy as np
+from safetensors.numpy import load_file, save_file
+
+from goldref.cli import main
+
+
+def calls_of(folder):
+    return json.loads((folder / "manifest.json").read_text())["calls"]
+
+
+def exported(folder, op, *cases, flags=()):
+    assert main(["export", str(folder), f"--op={op}", *(f"--case={case}" for case in cases), *flags]) == 0
+    return folder
+
+
+def read(folder, tensor):
+    if tensor["key"]:
+        return load_file(folder / tensor["file"])[tensor["key"]]
+    x = np.load(folder / tensor["file"])
+    return x.view(ml_dtypes.bfloat16) if tensor["dtype"] == "bfloat16" else x
+
+
+def answer(folder, kernel, save=np.save):
+    for call in calls_of(folder):
+        inputs = {name: read(folder, tensor) for name, tensor in call["inputs"].items()}
+        options = {name: tuple(x) if isinstance(x, list) else x for name, x in call["options"].items()}
+        try:
+            with np.errstate(all="ignore"):
+                result = kernel(**inputs, **options)
+        except NotImplementedError as reason:
+            (folder / call["unsupported"]).write_text(str(reason))
+            continue
+        outputs = list(zip(call["outputs"].values(), result if isinstance(result, tuple) else [result], strict=True))
+        if outputs[0][0]["key"]:
+            arrays = {tensor["key"]: np.ascontiguousarray(x) for tensor, x in outputs}
+            save_file(arrays, folder / outputs[0][0]["file"])
+        else:
+            for tensor, x in outputs:
+                save(folder / tensor["file"], x)
+    return folder
