@@ -7,9 +7,11 @@ import argparse
 from pathlib import Path
 
 from goldref.commands.kernel_arguments import add_declaration_arguments, declarations
+from goldref.commands.output import add_report_argument, write_reports
 from goldref.exchange.manifest import FILE_NAME
 from goldref.exchange.replay import judge_folder
 from goldref.exchange.tensor_files import MAX_BYTES, MIB
+from goldref.kernels.backend import Device
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -19,6 +21,8 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument(
         "--max-mib", default=MAX_BYTES // MIB, type=int, metavar="N", help="refuse larger files (default: %(default)s)"
     )
+    add_report_argument(parser)
+    parser.add_argument("--ran-on", default="an unnamed device", metavar="TEXT", help="the device, for report files")
     add_declaration_arguments(parser.add_argument_group("what the program declares"), in_process=False)
 
 
@@ -28,4 +32,6 @@ def run(arguments: argparse.Namespace) -> int:
         folder, name=arguments.name, cases=arguments.case, max_bytes=arguments.max_mib * MIB, **declarations(arguments)
     )
     print(report)
+    device = Device(arguments.ran_on, "outputs read from files", emulated=False)
+    write_reports(arguments.report, [report], backend="files", device=device)
     return 0 if report.passed else 1

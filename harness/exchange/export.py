@@ -13,6 +13,7 @@ from goldref.exchange.manifest import FILE_NAME, Declared, ListedCall, Manifest
 from goldref.exchange.program import Program
 from goldref.exchange.rehearsal import Step, rehearse
 from goldref.exchange.tensor_files import CONTAINERS, Tensor, write_tensors
+from goldref.files import write_whole
 from goldref.judge.case import Case
 from goldref.judge.verdict import UnsupportedError
 from goldref.reference.formats import DTYPES
@@ -42,7 +43,7 @@ def export(
     available = [case for case in definition.cases(tier) if dtype in case.dtypes]
     chosen = [x for x in select_cases(definition, available, dtype, tier, cases) if cases or program.takes_on(x)]
 
-    manifest = Manifest(op, dtype, seed, list(features), _declared(program), left_out={}, calls=[])
+    manifest = Manifest(op, dtype, seed, tier, list(features), _declared(program), left_out={}, calls=[])
     try:
         if folder.exists() and any(folder.iterdir()):
             raise UsageError(f"{folder} is not empty, and old outputs would be taken for new ones; name a new folder")
@@ -58,7 +59,7 @@ def export(
         if not manifest.calls:
             raise UsageError(f"no case can be exported: {'; '.join(dict.fromkeys(manifest.left_out.values()))}")
         # Last, so that an export that was cut short is never taken for a whole one.
-        (folder / FILE_NAME).write_bytes(manifest.to_bytes())
+        write_whole(folder / FILE_NAME, manifest.to_bytes())
     except OSError as error:
         raise UsageError(f"cannot write to {folder}: {error.strerror}") from error
     return manifest

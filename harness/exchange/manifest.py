@@ -9,6 +9,7 @@ from typing import Any, get_args, get_origin
 
 from goldref.errors import UsageError, require_choice
 from goldref.exchange.tensor_files import MIB, Tensor, file_in
+from goldref.judge.case import TIERS
 from goldref.reference.formats import DTYPES
 from goldref.registry import OPS
 
@@ -54,6 +55,7 @@ class Manifest:
     op: str
     dtype: str
     seed: int
+    tier: str
     features: list[str]
     declarations: Declared
     #: By case id, why it has no calls.
@@ -79,6 +81,7 @@ def read_manifest(folder: Path) -> Manifest:
         manifest: Manifest = _parsed(Manifest, document, "")
         require_choice("op", manifest.op, OPS)
         require_choice("dtype", manifest.dtype, DTYPES)
+        require_choice("tier", manifest.tier, TIERS)
         for call in manifest.calls:
             for name in (call.unsupported, *(x.file for x in (*call.inputs.values(), *call.outputs.values()))):
                 # A Windows path is split at either slash, and knows drives as well as roots.

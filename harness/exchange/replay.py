@@ -21,6 +21,7 @@ from goldref.judge.trial import judge
 from goldref.judge.verdict import Result, Verdict
 from goldref.reference.formats import Array
 from goldref.report import Report
+from goldref.reports.record import Sheet
 from goldref.terminal import with_progress
 
 _MOST_REFUSALS = 10
@@ -38,6 +39,14 @@ class _Reply:
     @property
     def missing(self) -> list[str]:
         return [self.listed.outputs[name].file for name, reader in self.readers.items() if reader is None]
+
+
+class _FolderReport(Report):
+    def sheet(self, *, evidence: bool = False) -> Sheet:
+        """With heat maps, but with no reproducers or range curves, for which the kernel must be called again."""
+        sheet = super().sheet(evidence=evidence)
+        findings = tuple(replace(finding, reproducer=None) for finding in sheet.diagnoses)
+        return replace(sheet, framework="files", diagnoses=findings, curves=())
 
 
 def judge_folder(
@@ -67,7 +76,7 @@ def judge_folder(
 
     program = replace(program, answer=look_up)
     diagnoses = causes_in_outputs(Inquiry(program, manifest.dtype, manifest.seed, judged)) if diagnose else []
-    return Report(program, manifest.dtype, manifest.seed, results, diagnoses)
+    return _FolderReport(program, manifest.dtype, manifest.seed, results, diagnoses, manifest.tier)
 
 
 def _program(folder: Path, manifest: Manifest, name: str, overrides: Declarations) -> Program:
@@ -87,7 +96,7 @@ def _cases(folder: Path, manifest: Manifest, program: Program, patterns: Iterabl
             f"cannot use {folder / FILE_NAME}: this goldref has no {manifest.dtype} case {strangers[0]!r}; "
             "judge with the version that exported it"
         )
-    return select_cases(program.op, known, manifest.dtype, "exported", patterns)
+    return select_cases(program.op, known, manifest.dtype, f"exported {manifest.tier}", patterns)
 
 
 def _replies(folder: Path, manifest: Manifest, cases: Sequence[Case], max_bytes: int) -> dict[str, list[_Reply]]:

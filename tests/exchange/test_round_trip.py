@@ -174,6 +174,22 @@ def test_a_precision_is_diagnosed_and_can_be_declared_to_the_judge(tmp_path):
     assert main(["judge", str(tmp_path), "--precision=tf32"]) == 0
 
 
+def test_report_files_claim_nothing_that_needs_the_kernel(tmp_path):
+    def acausal(q, k, v, *, scale, causal):
+        return sdpa.sdpa(q, k, v, scale=scale)
+
+    folder = answer(exported(tmp_path / "cases", "sdpa", "golden-*", flags=["--features=causal"]), acausal)
+    reports = [f"--report={tmp_path}/report.{suffix}" for suffix in ("json", "xml", "md", "html")]
+    assert main(["judge", str(folder), "--name=mine", "--ran-on=an abacus", *reports]) == 1
+    (run,) = json.loads((tmp_path / "report.json").read_text())["runs"]
+    (sheet,) = run["sheets"]
+    (finding,) = sheet["diagnoses"]
+    assert (run["device"]["name"], sheet["kernel"], sheet["framework"]) == ("an abacus", "mine", "files")
+    assert finding["heat_map"]
+    assert not finding["reproducer"]
+    assert "causal is ignored" in (tmp_path / "report.html").read_text()
+
+
 def test_a_declaration_that_changes_the_inputs_cannot_wait_for_the_judge(tmp_path, capsys):
     answer(exported(tmp_path, "sdpa", "golden-normal"), sdpa.sdpa)
     assert main(["judge", str(tmp_path), "--convention=layout=BLHD"]) == 2
