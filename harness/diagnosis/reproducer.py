@@ -98,7 +98,7 @@ def _script(shrunk: Shrunk) -> str:
         "def reproduce(kernel):",
     ]
     wrapped = (textwrap.fill(line, 116, subsequent_indent="    ") if line[-1] != '"' else line for line in body)
-    tail = ["", "", 'if __name__ == "__main__":', *(f"    {line}" for line in _main(subject.function)), ""]
+    tail = ["", "", 'if __name__ == "__main__":', *(line and f"    {line}" for line in _main(subject.function)), ""]
     return "\n".join([*head, textwrap.indent("\n".join(wrapped), "    "), *tail])
 
 
