@@ -59,7 +59,7 @@ def _figure(found: Probe) -> "Figure":
     ):
         for row, (name, (low, high, text)) in enumerate(bars.items()):
             axes.barh(name, high - low, left=low, color="lightsteelblue")
-            axes.text(0.03, row, fill(text, 48), transform=axes.get_yaxis_transform(), va="center")
+            axes.text(0.06, row, fill(text, 48), transform=axes.get_yaxis_transform(), va="center")
         for mark in marks:
             axes.axvline(mark, color="gray", linestyle=":")
         axes.set_xlabel(f"{label} (dotted: {found.dtype}'s)")
