@@ -53,6 +53,16 @@ def test_the_example_finds_the_bits_and_does_not_blame_the_broadcast(capsys):
     assert "11 bits, float32 range, when Lq >= 2 and D > 128  truncate" in attention
 
 
+def test_the_diagnosis_probes_a_kernel_that_truncates_and_not_one_that_is_scaled():
+    truncating = runpy.run_path(str(EXAMPLE))["matmul"]
+    cut, scaled = (
+        goldref.check("matmul", kernel, cases="normal").diagnoses[0]
+        for kernel in (truncating, lambda a, b: (a @ b) * np.float32(0.9993))
+    )
+    assert cut.kind == "precision" != scaled.kind
+    assert "11 bits, float32 range, when M >= 2" in cut.text
+
+
 @pytest.mark.parametrize(
     ("kernel", "kept", "rounding", "flushes"),
     [

@@ -19,6 +19,8 @@ _SAMPLE = 6
 _RERUNS = 10
 #: An error this many times its budget on one side of a size, and within it on the other, means another code path.
 _JUMP = 8.0
+#: Well above what cutting both operands to bfloat16 gives.
+_TRUNCATION_NMSE = 1e-3
 
 #: Settings that are known to lower float32 products, by framework.
 _SWITCHES = {
@@ -66,9 +68,11 @@ def precision(inquiry: Inquiry, witness: Witness) -> Cause | None:
     votes = [vote for vote in (is_noise(inquiry, other) for other in sample) if vote is not None]
     noisy = 2 * sum(votes) >= len(votes) > 0
     may_be_noise = noisy or not votes or witness.result.check in ("exact", "bias")
-    probed = "; ".join(lost_bits(inquiry)) if may_be_noise else ""
+    # Truncation errs one way, so it looks like a wrong factor rather than noise. The probe tells them apart.
+    may_be_cut = all(x.comparison and x.comparison.nmse < _TRUNCATION_NMSE for x in sample[:1])
+    probed = "; ".join(lost_bits(inquiry)) if may_be_noise or may_be_cut else ""
     reruns = [witness, *varied(related, _RERUNS - 1)]
-    fits = best_fits(inquiry, sample, noisy=may_be_noise) if sample else []
+    fits = best_fits(inquiry, sample, noisy=may_be_noise or bool(probed)) if sample else []
     if probed:  # A measurement outranks a likeness.
         fits = [fit for fit in fits if fit.is_exact or fit.precision.operands]
     for fit in [fit for fit in fits if noisy or probed or fit.is_exact or _is_consistent(fit, sample)][:3]:
