@@ -1,13 +1,14 @@
 """Grouping a kernel's failures by cause."""
 
+import logging
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import replace
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, TypeVar
 
 import numpy as np
 
-from goldref.diagnosis import behaviour, magnitude, meaning, precision, shape
+from goldref.diagnosis import behaviour, magnitude, meaning, precision, shape, wraparound
 from goldref.diagnosis.finding import Diagnosis
 from goldref.diagnosis.gradients import diagnose_gradients
 from goldref.diagnosis.inquiry import Cause, Detective, Inquiry, Witness
@@ -16,6 +17,8 @@ from goldref.judge.verdict import Result
 
 if TYPE_CHECKING:
     from goldref.judge.backward import Backward
+
+Found = TypeVar("Found")
 
 #: The first to confirm a cause wins, so those whose evidence is hardest to come by accidentally go first.
 DETECTIVES: tuple[Detective, ...] = (
@@ -28,6 +31,7 @@ DETECTIVES: tuple[Detective, ...] = (
     meaning.fixed_option,
     magnitude.small_magnitude,
     precision.precision,
+    wraparound.wraparound,
     shape.shape_pattern,
     meaning.remedy,
     meaning.misapplied_option,
@@ -35,6 +39,8 @@ DETECTIVES: tuple[Detective, ...] = (
     magnitude.magnitude,
     behaviour.interface,
 )
+#: For a failure whose budget would take minutes to draw again and again.
+_FRUGAL_DETECTIVES: tuple[Detective, ...] = (behaviour.side_effect, wraparound.wraparound, behaviour.interface)
 
 _INVESTIGATIONS = 5
 _DEAD_ENDS = 3
@@ -67,7 +73,7 @@ def causes(inquiry: Inquiry) -> list[Diagnosis]:
             if not (cause := _investigate(inquiry, witness)):
                 dead_ends.append(witness)
                 continue
-            explained = [other for other in unexplained if other is witness or cause.explains(other)]
+            explained = [other for other in unexplained if other is witness or _surviving(cause.explains, other)]
             # One cause can be confirmed in two ways, whose texts then differ only after the colon.
             first = found.get(claim := cause.text.partition(":")[0], Diagnosis(cause.kind, cause.text))
             found[claim] = replace(first, case_ids=(*first.case_ids, *(other.case.id for other in explained)))
@@ -80,7 +86,19 @@ def causes(inquiry: Inquiry) -> list[Diagnosis]:
 
 
 def _investigate(inquiry: Inquiry, witness: Witness) -> Cause | None:
-    return next((cause for detective in DETECTIVES if (cause := detective(inquiry, witness))), None)
+    for detective in _FRUGAL_DETECTIVES if witness.is_costly else DETECTIVES:
+        if cause := _surviving(detective, inquiry, witness):
+            return cause
+    return None
+
+
+def _surviving(step: Callable[..., Found], *arguments: object) -> Found | None:
+    """Experiments make odd calls of odd kernels. One that goes wrong must not cost the user the verdicts."""
+    try:
+        return step(*arguments)
+    except (ArithmeticError, LookupError, TypeError, ValueError):
+        logging.getLogger(__name__).exception("goldref left out one step of a diagnosis, which went wrong")
+        return None
 
 
 def obscurity(witness: Witness) -> tuple[bool, ...]:
@@ -95,7 +113,7 @@ def obscurity(witness: Witness) -> tuple[bool, ...]:
 def _observations(witness: Witness) -> str:
     """What can be said without a cause."""
     text = f"no cause was confirmed for {witness.case.id}"
-    if witness.outputs is None:
+    if witness.is_costly or witness.outputs is None:
         return text
     if not witness.outputs[0].any():
         return f"{text}; the output is all zeros"

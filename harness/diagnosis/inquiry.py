@@ -17,6 +17,7 @@ from goldref.judge.verdict import FailureError, Result, UnsupportedError, Verdic
 
 # An inquiry makes hundreds of comparisons, and none of them is a verdict on the kernel.
 _HASTY_DRAWS, _THOROUGH_DRAWS = 3, 8
+_COSTLY_REPEATS = 100
 
 
 @dataclass(eq=False)
@@ -64,10 +65,17 @@ class Inquiry:
             return None
         try:
             call = case.build(self.dtype, self.seed + reseed)
-            self.subject.op.outputs(call)
         except (ArithmeticError, LookupError, ValueError):
             return None
-        return call
+        return call if self.is_well_formed(call) else None
+
+    def is_well_formed(self, call: Call) -> bool:
+        """A changed call may not be: without their offsets, the states of three sequences fit no batch of one."""
+        try:
+            self.subject.op.outputs(call)
+        except (ArithmeticError, LookupError, ValueError):
+            return False
+        return True
 
     def run(self, call: Call) -> Outputs | None:
         """The kernel's outputs, or None if it gave none that can be measured."""
@@ -78,7 +86,7 @@ class Inquiry:
 
     def verdict(self, call: Call | None, outputs: Outputs | None = None, most_draws: int = _THOROUGH_DRAWS) -> Verdict:
         """Whether `outputs`, or else the kernel's, are within the budget of `call`."""
-        if call is None:
+        if call is None or not self.is_well_formed(call):
             return Verdict.UNSUPPORTED
         trial = self.trial(most_draws)
         try:
@@ -127,7 +135,12 @@ class Witness:
     @cached_property
     def is_direct(self) -> bool:
         """Whether one call is over its budget, so that a changed call that passes is evidence of anything."""
-        return self.inquiry.fails(self.call, self.outputs)
+        return not self.is_costly and self.inquiry.fails(self.call, self.outputs)
+
+    @property
+    def is_costly(self) -> bool:
+        """Whether its procedure is a way to avoid the budget of a call that is too large."""
+        return self.case.repeats >= _COSTLY_REPEATS
 
     @cached_property
     def comparison(self) -> Comparison | None:

@@ -55,8 +55,21 @@ def _confirmed(
     return None
 
 
+def _is_contradicted(inquiry: Inquiry, suspicions: Iterable[Suspicion], text: str) -> bool:
+    """Whether a plain case that passed would have failed, had the kernel misread the op in this way."""
+    for case in [case for case in inquiry.cases_with(Verdict.PASS) if case.kind == "ordinary"][:2]:
+        call = case.build(inquiry.dtype, inquiry.seed)
+        if outputs := inquiry.run(call):
+            experiments = (x for suspicion in suspicions for x in suspicion(call, outputs, inquiry.trial().run))
+            if any(x.text == text and inquiry.fails(x.call, x.outputs) for x in experiments):
+                return True
+    return False
+
+
 def _by_experiment(inquiry: Inquiry, witness: Witness, suspicions: tuple[Suspicion, ...]) -> Cause | None:
     if not (found := _confirmed(inquiry, witness, suspicions)):
+        return None
+    if found.kind == "convention" and _is_contradicted(inquiry, suspicions, found.text):
         return None
 
     def explains(other: Witness) -> bool:
@@ -146,12 +159,7 @@ def misapplied_option(inquiry: Inquiry, witness: Witness) -> Cause | None:
     """Most cases that use an option fail, and they pass without it."""
 
     def is_cured(other: Witness, name: str) -> bool:
-        if name not in other.call.options or not other.is_direct:
-            return False
-        with suppress(ValueError):
-            inquiry.subject.op.outputs(other.call.without(name))
-            return inquiry.passes(other.call.without(name))
-        return False
+        return name in other.call.options and other.is_direct and inquiry.passes(other.call.without(name))
 
     for name in inquiry.subject.op.features:
         failed, passed = (sum(name in x.options for x in inquiry.cases_with(v)) for v in (Verdict.FAIL, Verdict.PASS))

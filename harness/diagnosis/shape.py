@@ -11,6 +11,7 @@ from goldref.judge.verdict import Verdict
 
 #: Many faults need two or three of something before they can show at all. That is no fault of those sizes.
 _DEGENERATE = 4
+_FAR = 4.0
 
 
 class Finding(NamedTuple):
@@ -51,12 +52,21 @@ def _is_telling(inquiry: Inquiry, case: Case, clause: Clause) -> bool:
     return sum(changed) <= len(changed) // 6
 
 
+def _is_abrupt(inquiry: Inquiry, case: Case, clause: Clause) -> bool:
+    """Whether the sizes that fail do so by far. Otherwise the sizes merely make some other fault a little worse."""
+    failing = [size for size, fails in clause.seen.items() if fails]
+    calls = [inquiry.build(case.resized(**{clause.dimension: size})) for size in (min(failing), max(failing))]
+    runs = [(call, outputs) for call in calls if call and (outputs := inquiry.run(call))]
+    return not any((worst := inquiry.worst(*run)) and worst.ratio < _FAR for run in runs)
+
+
 def _investigate(inquiry: Inquiry, witness: Witness) -> Finding | None:
     if "shape" not in witness.memo:
         witness.memo["shape"] = None
         if case := _with_plain_values(inquiry, witness):
             rule = [x for x in find_rule(case.sizes, fails_at(inquiry, case)) if _is_telling(inquiry, case, x)]
-            witness.memo["shape"] = Finding(case, rule) if rule else None
+            is_gradual = any(" but not " in x.text and not _is_abrupt(inquiry, case, x) for x in rule)
+            witness.memo["shape"] = Finding(case, rule) if rule and not is_gradual else None
     return witness.memo["shape"]
 
 
