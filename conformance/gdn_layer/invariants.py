@@ -7,20 +7,21 @@ import numpy as np
 from goldref.conformance.gdn_layer.checkpoints import Share, shape_of
 from goldref.judge.call import Call, Outputs
 from goldref.judge.case import Procedure
+from goldref.judge.experiments import Run
 from goldref.judge.trial import Trial
 from goldref.judge.verdict import UnsupportedError
 
 DECODE_STEPS = 8
 RANKS = 4
 
-_STATES = ("conv_state", "recurrent_state")
+STATES = ("conv_state", "recurrent_state")
 
 
 def _continued(trial: Trial, call: Call, outputs: Outputs, pieces: list[np.ndarray]) -> Outputs:
     """Run each piece of tokens from the states that the call before it returned. Returns these pieces' outputs."""
     outs = []
     for x in pieces:
-        states = {name: state.astype(np.float32) for name, state in zip(_STATES, outputs[1:], strict=True)}
+        states = {name: state.astype(np.float32) for name, state in zip(STATES, outputs[1:], strict=True)}
         outputs = trial.run(call.without("cu_seqlens").with_(x=x, **states))
         outs.append(outputs[0])
     return np.concatenate(outs, axis=1), *outputs[1:]
@@ -29,7 +30,7 @@ def _continued(trial: Trial, call: Call, outputs: Outputs, pieces: list[np.ndarr
 def then_decodes(trial: Trial, call: Call) -> None:
     """The call is right, and so are more tokens for each sequence, one a call, on the states that it returned."""
     first, shape = trial.conforms(call), shape_of(call)
-    if not all(map(trial.subject.supports, _STATES)):
+    if not all(map(trial.subject.supports, STATES)):
         trial.notes.append("it takes no carried state, so no decode step followed")
         return
     offsets = np.array(shape.rule.offsets)
@@ -60,16 +61,20 @@ def split_at(*cuts: int) -> Procedure:
     return split_equals_whole
 
 
+def separately(run: Run, call: Call) -> Outputs:
+    """Run each sequence, of a batch or packed, in a call of its own."""
+    tokens, pieces = call["x"].reshape(1, -1, call["x"].shape[-1]), []
+    for n, (start, stop) in enumerate(pairwise(shape_of(call).rule.offsets)):
+        states = {name: call[name][n : n + 1] for name in STATES if name in call.options}
+        pieces.append(run(call.without("cu_seqlens").with_(x=tokens[:, start:stop], **states)))
+    outs, *states_after = zip(*pieces, strict=True)
+    return np.concatenate(outs, axis=1).reshape(call["x"].shape), *map(np.concatenate, states_after)
+
+
 def packed_equals_separate(trial: Trial, call: Call) -> None:
     trial.conforms(call)
-    if not np.diff(call["cu_seqlens"]).all():  # Only at sizes too small for the case.
-        return
-    pieces = []
-    for n, (start, stop) in enumerate(pairwise(call["cu_seqlens"])):
-        states = {name: call[name][n : n + 1] for name in _STATES if name in call.options}
-        pieces.append(trial.run(call.without("cu_seqlens").with_(x=call["x"][:, start:stop], **states)))
-    outputs = tuple(np.concatenate(x, axis) for x, axis in zip(zip(*pieces, strict=True), (1, 0, 0), strict=True))
-    trial.conforms(call, outputs, context="run one sequence a call")
+    if np.diff(call["cu_seqlens"]).all():  # Not so at sizes too small for the case.
+        trial.conforms(call, separately(trial.run, call), context="run one sequence a call")
 
 
 def shards_sum_to_whole(trial: Trial, call: Call) -> None:

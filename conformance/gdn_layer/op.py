@@ -2,6 +2,7 @@
 
 from types import MappingProxyType
 
+from goldref.conformance.gdn_layer import suspicions
 from goldref.conformance.gdn_layer.cases import GROUPS
 from goldref.conformance.gdn_layer.checkpoints import flattened, shape_of, swapped
 from goldref.conformance.gdn_layer.dials import DIALS
@@ -33,6 +34,8 @@ class GdnLayer(Op):
     )
     case_groups = GROUPS
     dials = DIALS
+    misreadings = (suspicions.misreadings,)
+    remedies = (suspicions.remedies,)
 
     def sizes_of(self, call: Call) -> Sizes:
         hidden, width, rule = shape_of(call)

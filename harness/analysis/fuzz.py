@@ -22,6 +22,7 @@ from goldref.errors import UsageError, require_choice
 from goldref.judge.case import Case, Sizes, conforms
 from goldref.judge.draw import Draw
 from goldref.judge.layouts import LAYOUTS
+from goldref.judge.trial import judge
 from goldref.judge.verdict import Result, Verdict
 from goldref.reference.arithmetic import Arithmetic
 from goldref.reference.formats import DTYPES
@@ -29,6 +30,8 @@ from goldref.reference.formats import DTYPES
 Item = TypeVar("Item")
 
 _MOST_WORK = 3e6
+#: Sizes below this may grow eightfold, and longer ones only twofold.
+_LONG = 256
 _BATCHES = ((), (1,), (2,), (3,), (2, 1), (1, 3), (2, 3))
 
 
@@ -83,7 +86,7 @@ def fuzz(
     inquiry, deadline = Inquiry(subject, dtype, seed), time.monotonic() + seconds
     counts: Counter[Verdict] = Counter()
     for case in islice(_random_cases(inquiry), cases):
-        result = inquiry.examine(case)[0]
+        result = judge(subject, case, dtype, seed)
         counts[result.verdict] += 1
         if result.verdict is Verdict.FAIL:
             failed, script = replace(inquiry, results=[result], drawn=[case]), None
@@ -109,7 +112,7 @@ def _random_size(draw: Draw, size: Any) -> Any:
         return _pick(draw, _BATCHES) if chance < 0.5 else size
     if not isinstance(size, int) or isinstance(size, bool) or not size or chance < 0.4:
         return size
-    power = 1 << int(draw.integers(low=0, high=size.bit_length() + 2))
+    power = 1 << int(draw.integers(low=0, high=size.bit_length() + 2 * (size < _LONG)))
     return max(1, power + _pick(draw, (-1, 0, 1))) if chance < 0.6 else int(draw.integers(low=1, high=power))
 
 

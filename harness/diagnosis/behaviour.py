@@ -6,6 +6,7 @@ import numpy as np
 
 from goldref.diagnosis.inquiry import Cause, Inquiry, Witness, same_bits
 from goldref.judge.call import Call, Outputs
+from goldref.judge.expectation import DRAWS
 from goldref.judge.verdict import Verdict
 
 _REPEATS = 3
@@ -76,7 +77,7 @@ def unrepeatable(inquiry: Inquiry, witness: Witness) -> Cause | None:
     if "after a call whose inputs were NaN" in witness.result.message and not witness.is_direct:
         return cause("state", f"NaN from an earlier call reaches a later result: {advice}")
     for case in inquiry.cases_with(Verdict.PASS)[:2]:
-        if inquiry.examine(case)[0].verdict is Verdict.FAIL:
+        if inquiry.examine(case, DRAWS)[0].verdict is Verdict.FAIL:
             return cause("state", f"{case.id} passed at first, and fails after other calls: {advice}")
     return None
 

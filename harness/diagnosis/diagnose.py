@@ -29,7 +29,7 @@ DETECTIVES: tuple[Detective, ...] = (
     meaning.ignored_option,
     meaning.misreading,
     meaning.fixed_option,
-    magnitude.small_magnitude,
+    magnitude.plain_magnitude,
     precision.precision,
     wraparound.wraparound,
     shape.shape_pattern,

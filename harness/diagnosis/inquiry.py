@@ -56,8 +56,8 @@ class Inquiry:
     def trial(self, most_draws: int = DRAWS) -> Trial:
         return Trial(self.subject, next(iter(self.cases.values())), self.dtype, self.seed, most_draws=most_draws)
 
-    def examine(self, case: Case) -> tuple[Result, Call]:
-        return examine(self.subject, case, self.dtype, self.seed)
+    def examine(self, case: Case, most_draws: int = _THOROUGH_DRAWS) -> tuple[Result, Call]:
+        return examine(self.subject, case, self.dtype, self.seed, most_draws)
 
     def build(self, case: Case, reseed: int = 0) -> Call | None:
         """The inputs of a case that has been changed, or None if its family cannot make them at those sizes."""

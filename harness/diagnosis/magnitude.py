@@ -15,6 +15,7 @@ from goldref.reference.formats import DTYPES, FORMATS, Array, widen
 Shifts = Mapping[str, int]
 
 _NOTICEABLE = 3
+_CLIFF = 32.0
 
 
 def _peak(x: Array) -> float:
@@ -52,9 +53,8 @@ def _is_floor(shifts: Shifts) -> bool:
     return min(shifts.values()) > 0
 
 
-def magnitude(inquiry: Inquiry, witness: Witness) -> Cause | None:
-    if not (shifts := _cure(inquiry, witness)):
-        return None
+def _edge(inquiry: Inquiry, witness: Witness, shifts: Shifts) -> tuple[Call, Call]:
+    """A call that fails, and one a power of two away that does not."""
     steps = max(map(abs, shifts.values()))
     failing, passing = 0, steps
     while passing - failing > 1:
@@ -63,14 +63,20 @@ def magnitude(inquiry: Inquiry, witness: Witness) -> Cause | None:
             failing = middle
         else:
             passing = middle
-    wrong, right = (_shifted(witness.call, shifts, step / steps) for step in (failing, passing))
+    return _shifted(witness.call, shifts, failing / steps), _shifted(witness.call, shifts, passing / steps)
+
+
+def magnitude(inquiry: Inquiry, witness: Witness) -> Cause | None:
+    if not (shifts := _cure(inquiry, witness)):
+        return None
+    wrong, right = _edge(inquiry, witness, shifts)
     sizes = " and ".join(
         f"max |{name}| goes from {_peak(right[name]):.3g} to {_peak(wrong[name]):.3g}" for name in shifts
     )
     text = f"it is right at ordinary magnitudes, and gives out as {sizes} in {witness.case.id}"
     side = "floor" if _is_floor(shifts) else "ceiling"
-    if (limit := first_fault(inquiry.subject, inquiry.dtype, inquiry.seed)) and limit.side == side and limit.suspects:
-        text = f"{limit}. Likewise, {text}"
+    if (limit := first_fault(inquiry.subject, inquiry.dtype, inquiry.seed)) and limit.suspects:
+        text = f"{limit}. {'Likewise' if limit.side == side else 'At the other end'}, {text}"
 
     def explains(other: Witness) -> bool:
         # Values of very different sizes in one array leave no one factor that cures them.
@@ -79,7 +85,12 @@ def magnitude(inquiry: Inquiry, witness: Witness) -> Cause | None:
     return Cause("range", text, explains)
 
 
-def small_magnitude(inquiry: Inquiry, witness: Witness) -> Cause | None:
-    """Underflow looks like rounding, but rounding is no worse for small inputs, so this is asked before precision."""
-    shifts = _cure(inquiry, witness)
-    return magnitude(inquiry, witness) if shifts and _is_floor(shifts) else None
+def plain_magnitude(inquiry: Inquiry, witness: Witness) -> Cause | None:
+    """`magnitude`, where rounding cannot be the cause: it is no worse for small inputs, and it grows by degrees."""
+    if not (shifts := _cure(inquiry, witness)):
+        return None
+    if not _is_floor(shifts):
+        wrong, _ = _edge(inquiry, witness, shifts)
+        if not ((outputs := inquiry.run(wrong)) and (worst := inquiry.worst(wrong, outputs)) and worst.ratio > _CLIFF):
+            return None
+    return magnitude(inquiry, witness)

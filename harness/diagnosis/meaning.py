@@ -107,6 +107,15 @@ def _other_values(inquiry: Inquiry, call: Call) -> Iterator[tuple[str, str, Call
                 yield name, f"{name} were {words}", call.with_(**{name: other})
 
 
+def _changed(call: Call, name: str) -> Call:
+    return call.with_(**{name: 3 * call[name] + 0.5})
+
+
+def _has_no_effect(inquiry: Inquiry, witness: Witness, name: str) -> bool:
+    """A small number that is used wrongly can look just like one that is left out."""
+    return same_bits(inquiry.run(_changed(witness.call, name)), witness.outputs)
+
+
 def ignored_option(inquiry: Inquiry, witness: Witness) -> Cause | None:
     """The outputs are the right ones for another value of an option."""
 
@@ -123,6 +132,12 @@ def ignored_option(inquiry: Inquiry, witness: Witness) -> Cause | None:
     if not (found := stand_in(witness)):
         return None
     name, words = found
+    if (
+        isinstance(witness.call.options.get(name), float)
+        and name in inquiry.subject.op.required
+        and not _has_no_effect(inquiry, witness, name)
+    ):
+        return None
     partners = [x for x in witness.call.options if x != name and x in inquiry.subject.op.features]
     needed = [x for x in partners if inquiry.passes(witness.call.without(x))]
     when = f" when {' and '.join(needed)} is given" if needed else ""
@@ -142,11 +157,10 @@ def fixed_option(inquiry: Inquiry, witness: Witness) -> Cause | None:
         outputs = other.outputs
         if outputs is None or not other.is_direct or not (np.isfinite(outputs[0]).all() and np.ptp(outputs[0])):
             return False
-        changed = other.call.with_(**{name: 3 * other.call[name] + 0.5})
-        if not same_bits(inquiry.run(changed), outputs):
+        if not _has_no_effect(inquiry, other, name):
             return False
         exact = tuple(target.exact for target in inquiry.trial().expectation(other.call).targets)
-        return inquiry.fails(changed, exact)
+        return inquiry.fails(_changed(other.call, name), exact)
 
     for name in inquiry.subject.op.required:
         if isinstance(witness.call[name], float) and is_deaf(witness, name):

@@ -59,7 +59,7 @@ def _when(inquiry: Inquiry, witness: Witness) -> str:
 
 
 def precision(inquiry: Inquiry, witness: Witness) -> Cause | None:
-    if not _could_be_rounding(witness):
+    if not _could_be_rounding(witness) or (witness.outputs and not any(x.any() for x in witness.outputs)):
         return None
     related = [other for other in inquiry.witnesses if _could_be_rounding(other) and other is not witness]
     related = [other for other in related if other.case.work <= max(4 * witness.case.work, 2e6)]

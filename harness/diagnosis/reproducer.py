@@ -11,14 +11,15 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from goldref.diagnosis.diagnose import obscurity
-from goldref.diagnosis.inquiry import Witness
-from goldref.diagnosis.shrink import Shrunk, shrink
+from goldref.diagnosis.inquiry import Witness, varied
+from goldref.diagnosis.shrink import MOST_CALLS, Shrunk, shrink
 from goldref.errors import UsageError
 from goldref.judge.layouts import place
 from goldref.judge.subject import Subject
 from goldref.reference.formats import DTYPES, Array, widen
 
 _TRIES = 6
+_SMALL_ENOUGH = 300
 _LONG_RUN = 6
 
 
@@ -64,10 +65,20 @@ def reproduce(witnesses: Sequence[Witness]) -> str:
     """The script for the plainest of these failures that one call shows."""
     if not witnesses:
         raise UsageError("there is no such failure to reproduce")
-    for witness in sorted(witnesses, key=obscurity)[:_TRIES]:
+    found: list[Shrunk] = []
+    calls = 0
+    for witness in sorted(varied(witnesses, 2 * _TRIES), key=obscurity)[:_TRIES]:
         with np.errstate(all="ignore"):
-            if (shrunk := shrink(witness)) and shrunk.check not in ("type", "dtype"):
-                return _script(shrunk)
+            shrunk = shrink(witness, MOST_CALLS - calls)
+        if shrunk and shrunk.check not in ("type", "dtype"):
+            found.append(shrunk)
+            calls += shrunk.calls
+            # Other inputs may show the same fault at a smaller size.
+            if shrunk.elements <= _SMALL_ENOUGH or calls >= MOST_CALLS:
+                break
+    if found:
+        with np.errstate(all="ignore"):
+            return _script(min(found, key=lambda shrunk: shrunk.elements))
     raise UsageError("no single call shows this failure in its numbers; use the rerun command in its message")
 
 

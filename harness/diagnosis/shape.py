@@ -52,6 +52,10 @@ def _is_telling(inquiry: Inquiry, case: Case, clause: Clause) -> bool:
     return sum(changed) <= len(changed) // 6
 
 
+def _is_periodic(clause: Clause) -> bool:
+    return "multiple" in clause.text or " mod " in clause.text
+
+
 def _is_abrupt(inquiry: Inquiry, case: Case, clause: Clause) -> bool:
     """Whether the sizes that fail do so by far. Otherwise the sizes merely make some other fault a little worse."""
     failing = [size for size, fails in clause.seen.items() if fails]
@@ -65,7 +69,7 @@ def _investigate(inquiry: Inquiry, witness: Witness) -> Finding | None:
         witness.memo["shape"] = None
         if case := _with_plain_values(inquiry, witness):
             rule = [x for x in find_rule(case.sizes, fails_at(inquiry, case)) if _is_telling(inquiry, case, x)]
-            is_gradual = any(" but not " in x.text and not _is_abrupt(inquiry, case, x) for x in rule)
+            is_gradual = any(not (x.is_threshold or _is_periodic(x) or _is_abrupt(inquiry, case, x)) for x in rule)
             witness.memo["shape"] = Finding(case, rule) if rule and not is_gradual else None
     return witness.memo["shape"]
 
@@ -90,5 +94,5 @@ def shape(inquiry: Inquiry, witness: Witness) -> Cause | None:
 def shape_pattern(inquiry: Inquiry, witness: Witness) -> Cause | None:
     """`shape`, if the rule is more than "large enough", which a lost state or a misapplied option would also give."""
     found = _investigate(inquiry, witness)
-    is_pattern = found and any("multiple" in clause.text or " mod " in clause.text for clause in found.rule)
+    is_pattern = found and any(map(_is_periodic, found.rule))
     return shape(inquiry, witness) if is_pattern else None

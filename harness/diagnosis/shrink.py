@@ -35,6 +35,11 @@ class Shrunk:
     call: Call
     check: str | None = None
     calls: int = 0
+    most_calls: int = MOST_CALLS
+
+    @property
+    def elements(self) -> int:
+        return sum(x.size for x in self.call.tensors.values())
 
     def failure(self, call: Call) -> tuple[str | None, float]:
         """Which check one call fails, and by what ratio if that is a budget."""
@@ -49,7 +54,7 @@ class Shrunk:
         return None, 0.0
 
     def accept(self, case: Case, call: Call | None, least_ratio: float) -> bool:
-        if call is None or self.calls >= MOST_CALLS:
+        if call is None or self.calls >= self.most_calls:
             return False
         if self.check == "exact":  # That is the case's claim, which holds only for its own inputs.
             self.calls += 1
@@ -63,9 +68,9 @@ class Shrunk:
         return False
 
 
-def shrink(witness: Witness) -> Shrunk | None:
-    """Within MOST_CALLS calls. None if no single call shows the failure plainly."""
-    best = Shrunk(witness, replace(witness.case, golden=False), witness.call)
+def shrink(witness: Witness, most_calls: int = MOST_CALLS) -> Shrunk | None:
+    """None if no single call shows the failure plainly."""
+    best = Shrunk(witness, replace(witness.case, golden=False), witness.call, most_calls=most_calls)
     best.check, ratio = best.failure(witness.call)
     if best.check in (None, "bias"):
         if witness.repeated[0].check != "exact":

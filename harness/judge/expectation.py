@@ -27,6 +27,8 @@ _FIRST_DRAWS = 2
 # many rounds of the forms, that the remaining draws could not rescue it.
 _COMFORTABLE = 0.5
 _HOPELESS = ((0.5, 4096.0), (1, 64.0), (3, 8.0))
+#: The same, by draws, for a comparison that is cut short anyway because it is no verdict on the kernel.
+_HOPELESS_IN_HASTE = ((1, 64.0), (2, 16.0), (4, 4.0))
 _CACHED = 6
 
 
@@ -91,10 +93,12 @@ class Expectation:
         named = self._named(outputs)
         measured = [(target, named[target.name], target.errors(named[target.name])) for target in self.targets]
         round_size = max(len(self._forms), 4)
-        for draws in range(_FIRST_DRAWS, most_draws + 1):
+        hopeless = [(rounds * round_size, far) for rounds, far in _HOPELESS]
+        first, hopeless = (_FIRST_DRAWS, hopeless) if most_draws == DRAWS else (1, list(_HOPELESS_IN_HASTE))
+        for draws in range(first, most_draws + 1):
             comparisons = [Comparison(*x, budget) for x, budget in zip(measured, self.budgets(draws), strict=True)]
             ratio = max((comparison.ratio for comparison in comparisons if not comparison.is_vacuous), default=0.0)
-            if ratio <= _COMFORTABLE or any(draws >= rounds * round_size and ratio > far for rounds, far in _HOPELESS):
+            if ratio <= _COMFORTABLE or any(draws >= enough and ratio > far for enough, far in hopeless):
                 break
         self._store()
         return comparisons

@@ -173,10 +173,10 @@ def _built(subject: Subject, case: Case, dtype: str, seed: int) -> tuple[Case, C
     return case, case.build(dtype, seed)
 
 
-def examine(subject: Subject, case: Case, dtype: str, seed: int) -> tuple[Result, Call]:
+def examine(subject: Subject, case: Case, dtype: str, seed: int, most_draws: int = DRAWS) -> tuple[Result, Call]:
     """`judge`, with the call that failed, or else the case's own."""
     case, call = _built(subject, case, dtype, seed)
-    trial = Trial(subject, case, dtype, seed)
+    trial = Trial(subject, case, dtype, seed, most_draws=most_draws)
     if case.golden and (outputs := golden_outputs(subject, case, call)):
         trial.goldens[call.fingerprint] = outputs
     check = None

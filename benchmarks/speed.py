@@ -1,0 +1,96 @@
+"""How fast goldref itself is. Run it on an idle machine, in a Python that has no ML framework."""
+
+import os
+import statistics
+import subprocess
+import sys
+import time
+from collections.abc import Callable, Iterator
+from dataclasses import replace
+from tempfile import TemporaryDirectory
+
+# Before NumPy starts its threads, so that the ratios are those of one core.
+os.environ["OPENBLAS_NUM_THREADS"] = "1"
+
+from goldref.declare import declare
+from goldref.judge import expectation
+from goldref.judge.trial import Trial
+from goldref.reference.arithmetic import Arithmetic
+from goldref.registry import OPS, load_backend, load_op
+from goldref.terminal import table
+
+SUITE = ["-m", "pytest", "-q", "--pyargs", "goldref.conformance"]
+#: Large enough that arithmetic, not Python, is what is timed.
+SIZES = {
+    "matmul": {"M": 512, "N": 512, "K": 2048},
+    "sdpa": {"Lq": 512, "Lk": 512, "D": 128},
+    "delta_rule": {"T": 256, "K": 128, "V": 128},
+    "moe": {"T": 256, "E": 8, "H": 512, "I": 256},
+    "polar_express": {"M": 256, "N": 512},
+    "gdn_layer": {"T": 256, "H": 256, "Hk": 1, "Hv": 2, "K": 128, "V": 128},
+}
+CHECK = """
+import goldref, goldref.kernels.cpu.sdpa as kernels
+for seed in range({seeds}):
+    assert goldref.check("sdpa", kernels.sdpa, seed=seed)
+"""
+
+
+def child(*arguments: str, cache: str | None = None) -> tuple[float, float]:
+    """The seconds that a Python process takes, and the megabytes of its largest process. The cache starts empty."""
+    with TemporaryDirectory() as folder:
+        environment = {name: x for name, x in os.environ.items() if name != "OPENBLAS_NUM_THREADS"}
+        environment["GOLDREF_CACHE_DIR"] = cache or folder
+        start = time.perf_counter()
+        process = subprocess.Popen([sys.executable, *arguments], cwd=folder, env=environment, stdout=subprocess.DEVNULL)
+        _, status, usage = os.wait4(process.pid, 0)
+        seconds = time.perf_counter() - start
+    if status:
+        sys.exit(f"{arguments} failed")
+    return seconds, usage.ru_maxrss / 2 ** (20 if sys.platform == "darwin" else 10)
+
+
+def seconds_of(work: Callable[[], object]) -> float:
+    start = time.perf_counter()
+    work()
+    return time.perf_counter() - start
+
+
+def judgement(op: str, seed: int) -> tuple[float, float]:
+    """A cold and a warm judgement of a right output, in float64 reference runs. The kernel's time is left out."""
+    subject = declare(op, next(kernel for kernel in load_backend("cpu").kernels() if kernel.op == op))
+    case = next(case for case in load_op(op).cases() if case.name == "normal").resized(**SIZES[op])
+    trial, call = Trial(subject, case, "bfloat16", seed), case.build("bfloat16", seed)
+    outputs = trial.run(call)
+    reference = min(seconds_of(lambda: subject.op.reference(Arithmetic(), call)) for _ in range(3))
+
+    def judge() -> None:
+        expectation._recent.clear()
+        trial.conforms(replace(call), outputs)
+
+    return seconds_of(judge) / reference, seconds_of(judge) / reference
+
+
+def judgements() -> Iterator[tuple[str, ...]]:
+    with TemporaryDirectory() as os.environ["GOLDREF_CACHE_DIR"]:
+        for op in OPS:
+            cold, warm = map(statistics.median, zip(*(judgement(op, seed) for seed in range(5)), strict=True))
+            yield op, f"{cold:.1f}", f"{warm:.2f}"
+
+
+def runs() -> Iterator[tuple[str, ...]]:
+    with TemporaryDirectory() as cache:
+        found = {
+            "quick tier, -n 0": child(*SUITE, "-n", "0"),
+            "quick tier, -n 2": child(*SUITE, "-n", "2", cache=cache),
+            "quick tier, -n 2, warm cache": child(*SUITE, "-n", "2", cache=cache),
+            "one check of attention": child("-c", CHECK.format(seeds=1)),
+            "ten times the cases": child("-c", CHECK.format(seeds=10)),
+        }
+    for name, (seconds, megabytes) in found.items():
+        yield name, f"{seconds:.1f}", f"{megabytes:.0f}"
+
+
+if __name__ == "__main__":
+    print(table(("op", "cold judgement", "warm judgement"), judgements()), end="\n\n")
+    print(table(("run", "seconds", "peak MB"), runs()))
