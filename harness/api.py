@@ -12,6 +12,7 @@ from goldref.diagnosis import diagnose as diagnosis
 from goldref.errors import UsageError, require_choice
 from goldref.judge.case import Case
 from goldref.judge.op import Op
+from goldref.judge.subject import Subject
 from goldref.judge.trial import judge
 from goldref.judge.verdict import Verdict
 from goldref.reference.formats import DTYPES
@@ -76,15 +77,12 @@ def check(
     again = {"dtype": dtype, "seed": seed} | {key: value for key, value in declarations.items() if value}
     name = subject.name if subject.name.isidentifier() else "kernel"
     backward = backward_of(subject) if gradients else None
-    subjects = {case: x for x in (subject, backward) if x for case in x.op.cases(tier) if dtype in case.dtypes}
     results = []
-    for case in with_progress(select_cases(subject.op, list(subjects), dtype, tier, cases), f"{op} {dtype}"):
-        if cases is None and not subjects[case].takes_on(case):
-            continue
-        result = judge(subjects[case], case, dtype, seed)
+    for way, case in with_progress(planned_cases(subject, backward, dtype, tier, cases), f"{op} {dtype}"):
+        result = judge(way, case, dtype, seed)
         if result.verdict is Verdict.FAIL:
             keywords = again | ({"tier": case.tier} if case.tier != "quick" else {}) | {"cases": case.id}
-            keywords |= {"gradients": True} if subjects[case] is backward else {}
+            keywords |= {"gradients": True} if way is backward else {}
             arguments = ", ".join(f"{key}={value!r}" for key, value in keywords.items())
             result = replace(result, message=f"{result.message}\n  rerun: goldref.check({op!r}, {name}, {arguments})")
         results.append(result)
@@ -96,6 +94,15 @@ def whole_seed(seed: object) -> int:
     if not isinstance(seed, Integral):
         raise UsageError(f"seed is {seed!r}; give an integer")
     return int(seed)
+
+
+def planned_cases(
+    subject: Subject, backward: Subject | None, dtype: str, tier: str, patterns: str | Iterable[str] | None
+) -> list[tuple[Subject, Case]]:
+    """The cases of one check, each with the pass, forward or backward, that it judges."""
+    ways = {case: x for x in (subject, backward) if x for case in x.op.cases(tier) if dtype in case.dtypes}
+    selected = select_cases(subject.op, list(ways), dtype, tier, patterns)
+    return [(ways[case], case) for case in selected if patterns is not None or ways[case].takes_on(case)]
 
 
 def select_cases(

@@ -2,6 +2,9 @@ import os
 
 import pytest
 
+# These tests judge kernels in pytest's own process, and a JAX that sees an accelerator would claim it in every worker.
+os.environ.setdefault("JAX_PLATFORMS", "cpu")
+
 
 @pytest.fixture(autouse=True, scope="session")
 def _private_cache(tmp_path_factory):

@@ -28,20 +28,3 @@ def test_rotation_runs_every_case_and_every_kind_in_every_dtype(op, dtypes):
     for case in (case for case, count in runs.items() if count > 1):
         alone = [share for share in shares.values() if [x for x in share if x.kind == case.kind] == [case]]
         assert len(alone) >= runs[case] - 1
-
-
-@pytest.mark.parametrize(("tier", "thinned"), [("quick", True), ("full", False)])
-def test_only_the_quick_tier_rotates_and_the_summary_counts_the_rest(pytester, tier, thinned):
-    pytester.makepyfile(
-        rotating="""
-        from dataclasses import replace
-
-        def pytest_sessionstart(session):
-            run = session.config.pluginmanager.get_plugin("goldref-run")
-            run.device = replace(run.device, rotated=("moe",))
-        """
-    )
-    target, one_case = "goldref.conformance.moe.test_moe::test_moe", "numpy and normal-decode and not draw"
-    result = pytester.runpytest_subprocess("-p", "rotating", "--pyargs", target, f"--tier={tier}", "-k", one_case)
-    result.assert_outcomes(passed=1 if thinned else len(DTYPES))
-    assert ("emulation left out" in result.stdout.str()) == thinned

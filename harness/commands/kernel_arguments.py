@@ -13,6 +13,7 @@ from typing import Any
 from goldref.declare import Declarations, KernelLike
 from goldref.errors import UsageError, require_choice
 from goldref.judge.frameworks import FRAMEWORKS
+from goldref.kernels.backend import Device, Kernel
 from goldref.reference.formats import DTYPES
 from goldref.reference.precision import PRESETS
 from goldref.registry import BACKENDS, OPS, load_backend, require_backend
@@ -83,7 +84,9 @@ def _by_name(assignments: list[str] | None) -> dict[str, str] | None:
 def load_kernel(target: str, arguments: argparse.Namespace) -> KernelLike:
     source, _, attribute = target.rpartition(":")
     if not source:
-        return _shipped(target, arguments)
+        kernel, device = open_shipped(target, arguments)
+        print(*describe(arguments.backend, device), sep="\n", file=sys.stderr)
+        return kernel
     try:
         module = _import_file(Path(source)) if source.endswith(".py") else _import_module(source)
     except (Exception, SystemExit) as error:
@@ -112,12 +115,11 @@ def _import_file(path: Path) -> ModuleType:
     return module
 
 
-def _shipped(name: str, arguments: argparse.Namespace) -> KernelLike:
+def open_shipped(name: str, arguments: argparse.Namespace) -> tuple[Kernel, Device]:
     device = open_device(arguments.backend, emulate=arguments.emulate)
     kernels = {kernel.name: kernel for kernel in load_backend(arguments.backend).kernels() if kernel.op == arguments.op}
     try:
         require_choice(f"{arguments.backend} {arguments.op} kernel", name, kernels)
     except UsageError as error:
         raise UsageError(f"{error} Name your own as package.module:function or file.py:function.") from None
-    print(*describe(arguments.backend, device), sep="\n", file=sys.stderr)
-    return kernels[name]
+    return kernels[name], device

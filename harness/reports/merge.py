@@ -17,7 +17,8 @@ def merge(runs: Iterable[Run]) -> Document:
     groups: dict[tuple[object, ...], list[Run]] = defaultdict(list)
     for run in runs:
         # Nothing says which tests an unplanned run had, so only its own copy is known to be the same run.
-        groups[(*_identity(run).values(), run.plan or repr(run))].append(run)
+        device = repr(run.device) if run.shard_count == 1 else None
+        groups[(*_identity(run).values(), device, run.plan or repr(run))].append(run)
     merged = [_joined(group) for group in groups.values()]
     gaps = [gap for run in merged for gap in _gaps(run, merged)]
     remarks = [remark for run, group in zip(merged, groups.values(), strict=True) for remark in _remarks(run, group)]

@@ -13,6 +13,8 @@ from goldref.kernels.backend import Device
 
 #: The backend of kernels that belong to none.
 LOCAL = "local"
+#: Stands in for the device of a run that stopped before any worker had named it.
+UNOPENED = Device("unknown device", "not opened", emulated=False)
 
 _LIBRARIES = {"numpy": "numpy", "torch": "torch", "jax": "jax", "mlx": "mlx.core", "triton": "triton"}
 _SETTINGS = (

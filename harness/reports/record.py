@@ -106,7 +106,7 @@ class Run:
     Attributes:
         backend: "local" for kernels that belong to none.
         host: The versions of goldref and Python, and the platform.
-        partial: Whether it stopped before its last case.
+        partial: Whether it stopped before it had finished.
         shards: Which of the `shard_count` it holds, counting from 1.
         plan: A digest of the tests that were selected before sharding, and so equal in all shards of one run.
         errors: By name, what went wrong besides kernels, such as a stale golden.
@@ -175,7 +175,7 @@ class Document:
     @property
     def warnings(self) -> list[str]:
         """Why it is partial, if it is."""
-        return [*(f"{run.title}: stopped before its last case" for run in self.runs if run.partial), *self.gaps]
+        return [*(f"{run.title}: stopped before it had finished" for run in self.runs if run.partial), *self.gaps]
 
     @property
     def status(self) -> str:

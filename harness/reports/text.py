@@ -6,6 +6,7 @@ from collections.abc import Iterable
 
 from goldref.judge.verdict import Verdict
 from goldref.kernels.backend import Device
+from goldref.reports.origin import UNOPENED
 from goldref.reports.record import OUTCOMES, Document, Run, Sheet
 from goldref.terminal import table
 
@@ -44,6 +45,8 @@ def describe(name: str, device: Device) -> list[str]:
     def listed(items: list[str]) -> str:
         return ", ".join(items) or "none"
 
+    if device == UNOPENED:
+        return [f"backend {name}: no device has been opened"]
     return [
         f"backend {name}: {device.name} ({device.driver}), {'EMULATED' if device.emulated else 'hardware'}",
         f"libraries: {listed([f'{library} {version}' for library, version in device.libraries.items()])}",

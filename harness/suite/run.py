@@ -1,43 +1,35 @@
 """One process's part in a run of the suite: turning kernels and cases into tests, and verdicts into outcomes."""
 
 import json
-import math
-import re
 import shlex
-from collections import Counter
-from collections.abc import Callable, Iterator
-from dataclasses import asdict
-from functools import cached_property
-from itertools import product
+from collections.abc import Callable
+from dataclasses import asdict, dataclass, field, replace
+from pathlib import Path
 from typing import NamedTuple
 
 import pytest
 from syrupy.assertion import SnapshotAssertion
 
-from goldref.conformance.gradients import backward_of
+from goldref.errors import UsageError
 from goldref.golden.extension import GoldenExtension
 from goldref.golden.store import GoldenError, load, path_of
-from goldref.judge.case import TIERS, Case
+from goldref.isolation.station import KernelCase as KernelCase
+from goldref.isolation.supervisor import DEFAULT_TIMEOUT, Supervisor
+from goldref.isolation.wire import REFUSALS
+from goldref.judge.case import Case
 from goldref.judge.goldens import compute_golden
-from goldref.judge.op import Op
-from goldref.judge.subject import Subject
-from goldref.judge.trial import judge
 from goldref.judge.verdict import Verdict
-from goldref.kernels.backend import Kernel
-from goldref.reference.formats import DTYPES
-from goldref.registry import load_backend, load_op
-from goldref.suite.device import open_device, probe_device
+from goldref.kernels.backend import Device
+from goldref.registry import load_op, require_backend
+from goldref.reports.origin import UNOPENED
+from goldref.reports.shard import Shard, digest
 from goldref.suite.known_failures import SHIPPED, KnownFailure, read_known_failures
-from goldref.suite.selection import affordable, rotate
+from goldref.suite.station import BackendStation
 
-#: The user property that carries a test's result from its worker to the summary.
+#: The user property that carries a test's result from its worker to the summary, as a Sheet of one entry.
 RESULT_PROPERTY = "goldref"
-
-
-class KernelCase(NamedTuple):
-    subject: Subject
-    dtype: str
-    case: Case
+#: The key under which a worker hands over its Facts.
+FACTS_KEY = "goldref"
 
 
 class GoldenCase(NamedTuple):
@@ -49,68 +41,77 @@ Conforms = Callable[[KernelCase], None]
 IsCurrent = Callable[[GoldenCase], None]
 
 
+@dataclass
+class Facts:
+    """What a process learns by opening the device and collecting the tests.
+
+    Attributes:
+        left_out: By op, the tests that emulation could not afford.
+        planned: How many tests were selected before sharding; `plan` is their digest.
+    """
+
+    device: Device = UNOPENED
+    left_out: dict[str, int] = field(default_factory=dict)
+    planned: int = 0
+    plan: str = ""
+
+
 class SuiteRun:
     def __init__(self, config: pytest.Config, *, distributes: bool) -> None:
-        self._config, self._options, self.distributes = config, config.option, distributes
-        self.known = [entry for path in (SHIPPED, *self._options.known_failures) for entry in read_known_failures(path)]
-        #: By op, the tests that emulation could not afford.
-        self.left_out: Counter[str] = Counter()
-        name, emulate = self._options.backend, self._options.emulate
-        if distributes:
-            self.device = probe_device(name, emulate=emulate)
-        else:
-            worker = getattr(config, "workerinput", {}).get("workerid", "gw0").removeprefix("gw")
-            self.device = open_device(name, emulate=emulate, worker=int(worker) if worker.isdigit() else 0)
+        self._config, self._options, self._distributes = config, config.option, distributes
+        options, self.facts = config.option, Facts()
+        require_backend(options.backend)
+        self.shard = Shard.parse(options.shard)
+        paths = (SHIPPED, *map(Path, options.known_failures))
+        self.known = [entry for path in paths for entry in read_known_failures(path)]
+        worker = getattr(config, "workerinput", {}).get("workerid", "gw0").removeprefix("gw")
+        keywords = {"backend": options.backend, "emulate": options.emulate, "tier": options.tier}
+        keywords["worker"] = int(worker) if worker.isdigit() else 0
+        # A TPU belongs to one process, so a controller never opens a device itself.
+        isolated = distributes or not options.no_isolation
+        self.supervisor = Supervisor(BackendStation, keywords, timeout=options.case_timeout, isolated=isolated)
 
-    @cached_property
-    def _subjects(self) -> dict[Subject, Kernel]:
-        tiers = TIERS[: TIERS.index(self._options.tier) + 1]
-        kernels = load_backend(self._options.backend).kernels()
-        subjects = {Subject.of(load_op(kernel.op), kernel): kernel for kernel in kernels if kernel.tier in tiers}
-        return subjects | {backward_of(x): kernel for x, kernel in subjects.items() if kernel.differentiable}
+    def open(self) -> None:
+        self.facts.device = self.supervisor.device()
+        if self._distributes:
+            self.supervisor.close()
 
-    def known_failure(self, kernel: str, dtype: str, case_id: str) -> KnownFailure | None:
-        return next((x for x in self.known if x.covers(kernel, dtype, case_id) and x.is_in_range), None)
+    def known_failure(self, test: KernelCase) -> KnownFailure | None:
+        return next((x for x in self.known if x.covers(test.kernel, test.dtype, test.case_id) and x.is_in_range), None)
 
     def pytest_generate_tests(self, metafunc: pytest.Metafunc) -> None:
         if not (marker := metafunc.definition.get_closest_marker("op")):
             return
         op = load_op(*marker.args)
-        cases = op.cases(self._options.tier)
         if "golden_case" in metafunc.fixturenames:
+            cases = op.cases(self._options.tier)
             goldens = [GoldenCase(case, dtype) for case in cases if case.golden for dtype in case.dtypes]
             metafunc.parametrize("golden_case", goldens, ids=lambda x: f"{x.case.name}-{x.dtype}")
         if "kernel_case" in metafunc.fixturenames:
-            # The op itself, and its gradients if any kernel has them.
-            ways = dict.fromkeys(subject.op for subject in self._subjects if subject.op.name == op.name)
-            tests = [test for way in ways for test in self._tests(way)]
-            metafunc.parametrize("kernel_case", tests, ids=lambda x: f"{x.subject.name}-{x.dtype}-{x.case.name}")
+            try:
+                plan = self.supervisor.plan(op.name)
+            except UsageError as error:
+                raise pytest.Collector.CollectError(str(error)) from None
+            self.facts.left_out[op.name] = plan.left_out
+            metafunc.parametrize("kernel_case", plan.tests, ids=lambda x: x.name)
 
-    def _tests(self, op: Op) -> Iterator[KernelCase]:
-        subjects = [subject for subject in self._subjects if subject.op is op]
-        cases, is_quick = op.cases(self._options.tier), self._options.tier == "quick"
-        rotates = is_quick and op.name in self.device.rotated
-        turns = rotate(cases, [d for d in DTYPES if any(d in x.dtypes for x in subjects)]) if rotates else {}
-        for dtype in DTYPES:
-            wanted = [case for case in cases if dtype in case.dtypes]
-            kept = affordable(turns.get(dtype, wanted), self.device.max_work.get(op.name, math.inf))
-            self.left_out[op.name] += (len(wanted) - len(kept)) * sum(dtype in x.dtypes for x in subjects)
-            # Kernels vary fastest, so that those which share a case share its reference and budget too.
-            for case, subject in product(kept, subjects):
-                is_due = not is_quick or re.fullmatch(self._subjects[subject].quick_cases, case.name)
-                if is_due and subject.takes_on(case):
-                    yield KernelCase(subject, dtype, case)
-
+    @pytest.hookimpl(trylast=True)  # After -k and -m, which belong to the plan.
     def pytest_collection_modifyitems(self, items: list[pytest.Item]) -> None:
         if self._options.update_snapshots:
             # An update is from mpmath alone, and a kernel's test could meet a golden that is not yet rewritten.
-            judging = [item for item in items if "kernel_case" in getattr(item, "fixturenames", ())]
-            self._config.hook.pytest_deselected(items=judging)
-            items[:] = [item for item in items if "kernel_case" not in getattr(item, "fixturenames", ())]
+            self._keep(items, lambda item: "kernel_case" not in getattr(item, "fixturenames", ()))
+        self.facts.planned, self.facts.plan = len(items), digest(sorted(item.name for item in items))
+        self._keep(items, lambda item: self.shard.holds(*_shard_names(item)))
+
+    def _keep(self, items: list[pytest.Item], is_wanted: Callable[[pytest.Item], bool]) -> None:
+        if unwanted := {item: None for item in items if not is_wanted(item)}:
+            self._config.hook.pytest_deselected(items=list(unwanted))
+            items[:] = [item for item in items if item not in unwanted]
 
     def pytest_sessionfinish(self) -> None:
         if hasattr(self._config, "workeroutput"):
-            self._config.workeroutput["goldref_left_out"] = dict(self.left_out)
+            self.supervisor.close()  # The controller may want the device, for diagnosis.
+            self._config.workeroutput[FACTS_KEY] = json.dumps(asdict(self.facts))
 
     @pytest.fixture
     def conforms(self, request: pytest.FixtureRequest) -> Conforms:
@@ -118,20 +119,21 @@ class SuiteRun:
 
         def assert_conforms(test: KernelCase) -> None:
             __tracebackhide__ = True
-            subject, dtype, case = test
             try:
-                result = judge(subject, case, dtype, self._options.seed)
-            except GoldenError as error:
+                entry = self.supervisor.judge(test, self._options.seed)
+            except REFUSALS as error:
                 raise pytest.fail.Exception(str(error), pytrace=False) from None
-            record = asdict(result) | {"kernel": subject.name, "declarations": subject.declarations}
-            request.node.user_properties.append((RESULT_PROPERTY, json.dumps(record)))
-            if result.verdict is Verdict.FAIL:
-                if known := self.known_failure(subject.name, dtype, case.id):
-                    pytest.xfail(known.reason)
-                rerun = self._rerun_command(request.node.name, case)
-                pytest.fail(f"{result.message}\n  declared: {subject.declarations}\n  rerun: {rerun}", pytrace=False)
-            if result.verdict is not Verdict.PASS:
-                pytest.skip(f"{result.verdict}: {result.message}")
+            if entry.verdict is Verdict.FAIL:
+                known, rerun = self.known_failure(test), self._rerun_command(request.node.name, test)
+                message = f"{entry.message}\n  declared: {test.declarations}\n  rerun: {rerun}"
+                entry = replace(entry, message=message, known=known.reason if known else None)
+            request.node.user_properties.append((RESULT_PROPERTY, json.dumps(asdict(test.sheet(entry)))))
+            if entry.known:
+                pytest.xfail(entry.known)
+            if entry.verdict is Verdict.FAIL:
+                pytest.fail(entry.message, pytrace=False)
+            if entry.verdict is not Verdict.PASS:
+                pytest.skip(f"{entry.verdict}: {entry.message}")
 
         return assert_conforms
 
@@ -153,8 +155,15 @@ class SuiteRun:
 
         return assert_is_current
 
-    def _rerun_command(self, test_name: str, case: Case) -> str:
+    def _rerun_command(self, test_name: str, test: KernelCase) -> str:
         options = self._options
-        target = f"goldref.conformance.{case.op}.test_{case.op}::{test_name}"
+        target = f"goldref.conformance.{test.op}.test_{test.op}::{test_name}"
         flags = [f"--backend={options.backend}", *["--emulate"] * options.emulate, f"--tier={options.tier}"]
+        flags += [f"--case-timeout={options.case_timeout:g}"] * (options.case_timeout != DEFAULT_TIMEOUT)
         return shlex.join(["pytest", "--pyargs", target, *flags, f"--seed={options.seed}"])
+
+
+def _shard_names(item: pytest.Item) -> tuple[str, ...]:
+    """All the kernels of one case go to one shard, where they share its reference and budget."""
+    test = item.callspec.params.get("kernel_case") if hasattr(item, "callspec") else None
+    return (test.case_id, test.dtype) if isinstance(test, KernelCase) else (item.path.name, item.name)
