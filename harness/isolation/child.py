@@ -31,12 +31,12 @@ class LostError(Exception):
 
     Attributes:
         check: "crash", "timeout", or "error" for an exception in goldref's own code.
-        inputs: The call that the kernel was in, if it was in one, and `fingerprint` that call's in an inquiry.
+        inputs: The call that the kernel was in, if it was in one.
     """
 
-    def __init__(self, check: str, message: str, inputs: str | None = None, fingerprint: str = "") -> None:
+    def __init__(self, check: str, message: str, inputs: str | None = None) -> None:
         super().__init__(message)
-        self.check, self.inputs, self.fingerprint = check, inputs, fingerprint
+        self.check, self.inputs = check, inputs
 
 
 class Child:
@@ -83,15 +83,15 @@ class Child:
         return reply["answer"]
 
     def _wait(self, in_call: float, outside: float) -> dict[str, Any]:
-        call: dict[str, Any] = {}
+        inputs: str | None = None
         since, has_ended = time.monotonic(), False
         while True:
             try:
                 message = self._messages.get(timeout=_TICK)
             except Empty:
-                is_late = time.monotonic() - since > (in_call + _GRACE if call.get("calling") else outside)
+                is_late = time.monotonic() - since > (in_call + _GRACE if inputs else outside)
                 if has_ended or is_late:
-                    raise self._account(call, in_call, outside, is_late=not has_ended) from None
+                    raise self._account(inputs, in_call, outside, is_late=not has_ended) from None
                 # A process that the kernel forked may hold the pipe open. One more tick lets the last message through.
                 has_ended = self._process.poll() is not None
                 if os.fstat(self._output.fileno()).st_size > _OUTPUT_KEPT:
@@ -100,14 +100,13 @@ class Child:
             if "closed" in message:
                 with suppress(subprocess.TimeoutExpired):
                     self._process.wait(_GRACE)
-                raise self._account(call, in_call, outside, is_late=False)
+                raise self._account(inputs, in_call, outside, is_late=False)
             if "calling" not in message:
                 return message
-            call, since = message, time.monotonic()
+            inputs, since = message["calling"], time.monotonic()
 
-    def _account(self, call: dict[str, Any], in_call: float, outside: float, *, is_late: bool) -> LostError:
-        status, inputs = self._process.poll(), call.get("calling")
-        printed = self._take_output()
+    def _account(self, inputs: str | None, in_call: float, outside: float, *, is_late: bool) -> LostError:
+        status, printed = self._process.poll(), self._take_output()
         dump = next(reversed(list(_DUMP.finditer(printed))), None)
         if is_late or (dump and dump["timeout"]):
             check, text = "timeout", f"it ran past the time limit of {in_call if inputs else outside:g} s"
@@ -116,7 +115,7 @@ class Child:
         before, stack = (printed[: dump.start()], printed[dump.start() :]) if dump else (printed, "")
         _show(before)
         lines = [text, *_frames(stack), *(f"last printed: {x[-300:]}" for x in before.strip().splitlines()[-1:])]
-        return LostError(check, "\n  ".join(lines), inputs, call.get("fingerprint", ""))
+        return LostError(check, "\n  ".join(lines), inputs)
 
     def _take_output(self) -> str:
         size = self._output.seek(0, os.SEEK_END)

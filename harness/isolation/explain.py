@@ -55,7 +55,7 @@ def _ids(entries: list[Entry]) -> tuple[str, ...]:
 
 
 class _Inquest:
-    """Further calls of one kernel. One that ends the child is left out, and the step starts again."""
+    """Further calls of one kernel. If one ends the child, the step starts again without any of its shapes."""
 
     def __init__(self, supervisor: Supervisor, sheet: Sheet, seed: int) -> None:
         self._supervisor, self._seed = supervisor, seed
@@ -70,11 +70,11 @@ class _Inquest:
                 answer = self._supervisor.ask(method, self._fatal, sheet=self._sheet, seed=self._seed, **arguments)
             except LostError as lost:
                 lives[lost.check] = lives.get(lost.check, 0) - 1
-                if not lost.inputs or lives[lost.check] <= 0:
-                    raise
-                # Leave out all calls of those shapes, unless the failures under inquiry are among them.
+                # Leaving out the very failures under inquiry would make them look cured.
                 is_needed = any(f"inputs: {lost.inputs}" in entry.message for entry in self._sheet.failures)
-                self._fatal.add(lost.fingerprint if is_needed else lost.inputs)
+                if not lost.inputs or is_needed or lives[lost.check] <= 0:
+                    raise
+                self._fatal.add(lost.inputs)
             else:
                 if self._may_poison:
                     self._supervisor.close()

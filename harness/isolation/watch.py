@@ -20,7 +20,7 @@ class Watch:
 
     Attributes:
         seconds: What the current case has left; 0 for no limit.
-        fatal: None while judging. In an inquiry, the calls to be left out, each by its fingerprint or its description.
+        fatal: None while judging. In an inquiry, the calls to be left out, as `str` describes them.
             An inquiry makes hundreds of calls, so there each one has `seconds` to itself.
     """
 
@@ -44,10 +44,9 @@ class Watch:
     @contextmanager
     def _calling(self, call: Call) -> Iterator[None]:
         inputs = str(call)
-        fingerprint = "" if self.fatal is None else f"{call.fingerprint} {inputs}"
-        if self.fatal and (inputs in self.fatal or fingerprint in self.fatal):
-            raise UnsupportedError("this call has already ended a process")
-        self.announce(calling=inputs, fingerprint=fingerprint)
+        if self.fatal and inputs in self.fatal:
+            raise UnsupportedError("such a call has already ended a process")
+        self.announce(calling=inputs)
         start = time.monotonic()
         if self.seconds:
             # Its thread needs no GIL, so it ends a loop in C too; and it prints where the kernel had got to.

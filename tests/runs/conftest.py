@@ -15,6 +15,9 @@ def toy(tmp_path, monkeypatch):
     shutil.copy(Path(__file__).with_name("toy.py"), site)
     monkeypatch.syspath_prepend(site)
     monkeypatch.setenv("PYTHONPATH", str(site), prepend=os.pathsep)
+    # Other packages' plugins would take a third of each run's time.
+    monkeypatch.setenv("PYTEST_DISABLE_PLUGIN_AUTOLOAD", "1")
+    monkeypatch.setenv("PYTEST_PLUGINS", "goldref.plugin,xdist.plugin,syrupy")
     work.mkdir()
     monkeypatch.chdir(work)
     return site

@@ -46,6 +46,7 @@ def test_the_shards_of_a_check_merge_to_the_whole():
     assert_shards_make_the_whole("2.json", "1.json")
 
 
+@pytest.mark.nightly
 def test_the_shards_of_the_suite_merge_to_the_whole_with_or_without_workers():
     for name, *flags in (("whole.json",), ("1.json", "--shard=1/2"), ("2.json", "--shard=2/2", "-n", "1")):
         suite("good doubled", "--no-isolation", "--no-diagnosis", f"--report={name}", *flags, rows=ROWS)
@@ -60,13 +61,13 @@ def test_a_shard_that_gets_no_case_is_no_failure_but_no_pass_either():
 
 
 def test_a_remote_worker_judges_for_a_controller_that_has_no_device():
-    serve = [sys.executable, "-P", "-u", "-c", _SERVER]
+    serve = [sys.executable, "-P", "-u", "-m", "execnet.script.socketserver", "127.0.0.1:0"]
     with pytest.MonkeyPatch.context() as remote:
         remote.setenv("TOY_KERNELS", "good crashing")
         server = subprocess.Popen(serve, stdout=subprocess.PIPE, text=True)
     with server:
         try:
-            port = re.fullmatch(r"(\d+)\n", server.stdout.readline())[1]
+            port = re.search(r"'127.0.0.1', (\d+)", server.stdout.readline())[1]
             flags = ("--dist=load", f"--tx=socket=127.0.0.1:{port}//chdir={Path.cwd()}", "--report=report.json")
             result = suite("", *flags, TOY_UNPLUGGED="1")
         finally:
@@ -75,13 +76,3 @@ def test_a_remote_worker_judges_for_a_controller_that_has_no_device():
     (run,) = read_report(Path("report.json")).runs
     assert (run.device.name, run.partial) == ("beads", False)
     assert "no diagnosis: no toy is plugged in" in result.stdout
-
-
-_SERVER = """
-from execnet.gateway_base import get_execmodel
-from execnet.script import socketserver
-
-listener = socketserver.bind_and_listen("127.0.0.1:0", get_execmodel("thread"))
-print(listener.getsockname()[1])
-socketserver.startserver(listener, loop=False)
-"""

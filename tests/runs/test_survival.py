@@ -35,7 +35,8 @@ def test_each_mishap_costs_one_case_and_is_named():
     assert not read_report(Path("report.json")).warnings
 
 
-@pytest.mark.parametrize("workers", ["0", pytest.param("1", marks=pytest.mark.nightly)])
+@pytest.mark.nightly
+@pytest.mark.parametrize("workers", ["0", "1"])
 def test_under_pytest_too_even_where_one_process_owns_the_device(workers):
     result = suite("wild", "-n", workers, "--case-timeout=1", "--report=report.md", rows=ROWS, TOY_EXCLUSIVE="1")
     assert result.returncode == 1
@@ -44,8 +45,9 @@ def test_under_pytest_too_even_where_one_process_owns_the_device(workers):
     assert "FAILED: 2 pass, 4 fail" in Path("report.md").read_text()
 
 
-def test_a_crash_under_xdist_does_not_cost_a_worker():
-    result = suite("crashing", "-n", "1", "--max-worker-restart=0", "--no-diagnosis", rows=(2, 3, 4))
+@pytest.mark.parametrize("workers", ["0", pytest.param("1", marks=pytest.mark.nightly)])
+def test_a_crash_costs_neither_pytest_nor_a_worker(workers):
+    result = suite("crashing", "-n", workers, "--max-worker-restart=0", "--no-diagnosis", rows=(2, 3, 4))
     assert "1 failed, 2 passed" in result.stdout
     assert "SIGSEGV" in result.stdout
 
@@ -70,7 +72,6 @@ def test_a_reproducer_is_found_around_calls_that_crash():
     assert "AssertionError: got" in script.stdout
 
 
-@pytest.mark.nightly
 def test_a_diagnosis_that_keeps_crashing_costs_no_verdict(capsys):
     assert main(check_arguments("crashing_under_inquiry", "--report=report.md", rows=(2,))) == 1
     printed = capsys.readouterr().out
@@ -105,6 +106,7 @@ def test_the_rerun_command_reruns_that_case_with_its_declarations(capsys):
     assert "in float32: 1 fail" in printed
 
 
+@pytest.mark.nightly
 def test_the_time_limit_is_for_the_kernel_and_not_for_the_judge():
     Path("slow_judge.py").write_text(
         "import time\nfrom goldref.judge import trial\nfrom toy import good\n"
@@ -148,6 +150,7 @@ def test_ctrl_c_leaves_a_partial_report_and_no_process(command, status):
     wait_until(lambda: not is_alive(kernel))
 
 
+@pytest.mark.nightly
 def test_the_kernel_does_not_outlive_a_supervisor_that_is_killed():
     process, kernel = stalled([*GOLDREF, *check_arguments("stalling", "--timeout=0", rows=(4,))])
     process.kill()
