@@ -73,7 +73,7 @@ class Device:
     libraries: Mapping[str, str] = field(default_factory=dict)
     settings: Mapping[str, str] = field(default_factory=dict)
     max_work: Mapping[str, float] = field(default_factory=dict)
-    rotated: Sequence[str] = ()
+    rotated: tuple[str, ...] = ()
 
 
 class Backend(ABC):
