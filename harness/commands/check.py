@@ -12,6 +12,7 @@ from typing import Any
 from goldref.commands.kernel_arguments import KERNEL_HELP, add_kernel_arguments
 from goldref.commands.named_kernel import NamedKernel, is_shipped
 from goldref.commands.output import add_report_argument, add_reproducer_argument, write_whole
+from goldref.errors import UsageError
 from goldref.isolation.explain import explain
 from goldref.isolation.station import KernelCase
 from goldref.isolation.supervisor import DEFAULT_TIMEOUT, NO_ISOLATION_HELP, TIMEOUT_HELP, Supervisor, seconds
@@ -41,6 +42,8 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(arguments: argparse.Namespace) -> int:
+    if arguments.reproducer and arguments.no_diagnosis:
+        raise UsageError("a reproducer comes of the diagnosis; drop --no-diagnosis or --reproducer")
     keywords = {name: x for name, x in vars(arguments).items() if name not in ("run", "report", "reproducer")}
     supervisor = Supervisor(NamedKernel, keywords, timeout=arguments.timeout, isolated=not arguments.no_isolation)
     check = _Check(arguments, supervisor)

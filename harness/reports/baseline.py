@@ -13,7 +13,7 @@ from goldref.reports.text import figure, some_of
 _ORDER = ("new failure", "grew", "lost", "not compared", "fixed")
 #: These only choose what to point out; no verdict depends on them. With one seed the inputs are the same, so one case
 #: is evidence. With two, a small case's error varies many times over by chance, and only a median is.
-_CASE_GROWTH, _KIND_GROWTH, _KERNEL_GROWTH = 2.0, 2.0, 1.5
+_CASE_GROWTH, _KIND_GROWTH, _KERNEL_GROWTH = 2.0, 1.5, 1.25
 _FEWEST_CASES = 8
 #: An error this far inside its budget is a matter of one or two roundings.
 _NEGLIGIBLE = 0.02
@@ -63,7 +63,8 @@ def _changes(where: str, after: _Cases, before: _Cases) -> Iterator[Change]:
             was = f"was {earlier.entry.outcome}" if earlier else "not in the baseline"
             if earlier and earlier.seed != seed:
                 was += f" with seed {earlier.seed}; rerun with that seed to tell a change from a rare input"
-            yield Change("new failure", f"{where} {case_id}", f"{entry.message.partition(chr(10))[0]} ({was})")
+            headline = entry.message.partition("\n")[0]
+            yield Change("new failure", f"{where} {case_id}", f"{headline} ({was})")
     yield from _growth(where, [(before[x], after[x]) for x in sorted(passed & having(after, Verdict.PASS))])
 
     # Whether a case is conclusive depends on its inputs, and so on the seed.

@@ -61,7 +61,7 @@ def range_curves(subject: Subject, dtype: str, seed: int) -> Sequence[Curve]:
     """Along the op's most telling dials, less any whose inputs the kernel does not support."""
     curves = []
     for dial in dials_of(subject.op)[:_DIALS]:
-        gauge = Gauge(subject, dial, dial.case.build(dtype, seed))
+        gauge = Gauge(subject, dial, subject.fitted(dial.case).build(dtype, seed))
         if gauge.read(1.0).verdict is not Verdict.UNSUPPORTED:
             with np.errstate(all="ignore"):
                 curves.append(Curve(dial.name, dial.meaning, tuple(_point(gauge.read(scale)) for scale in _SCALES)))

@@ -61,6 +61,8 @@ def _remarks(run: Run, group: Sequence[Run]) -> Iterator[str]:
 
 
 def _joined(group: Sequence[Run]) -> Run:
+    if len(group) == 1:  # It may hold two kernels of one name, which are not to be mixed.
+        return group[0]
     group = sorted(group, key=lambda run: run.shards)
     shards = {shard for run in group for shard in run.shards}
     return replace(

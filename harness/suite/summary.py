@@ -128,7 +128,7 @@ class Summary:
     def _known_failures(self, sheets: tuple[Sheet, ...]) -> Iterator[str]:
         for known, outcomes in self._covered(sheets):
             if outcomes[KNOWN] and known.is_in_range:
-                yield f"known failure, {outcomes[KNOWN]} cases: {known}"
+                yield f"known failure, {outcomes[KNOWN]} case{'s' * (outcomes[KNOWN] > 1)}: {known}"
             elif outcomes[Verdict.FAIL]:
                 yield f"known failure, but not for the version installed: {known}"
 
