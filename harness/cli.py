@@ -14,6 +14,7 @@ from goldref.kernels.backend import BackendUnavailableError
 COMMANDS = (
     "check",
     "diff",
+    "survey",
     "cases",
     "fuzz",
     "report",
