@@ -1,7 +1,15 @@
 """torch's own matmul and attention."""
 
-import torch
+import warnings
+from collections.abc import Callable, Iterator
+from dataclasses import replace
+from functools import wraps
+from typing import Any
 
+import torch
+from torch.nn.attention import SDPBackend, sdpa_kernel
+
+from goldref.kernels.adapters.place import TORCH_DEVICES, Place
 from goldref.kernels.backend import Kernel
 
 
@@ -27,9 +35,43 @@ def sdpa(
     )
 
 
+def sdpa_by(backend: SDPBackend) -> Callable[..., torch.Tensor]:
+    """`sdpa` with one implementation forced. Inputs which that one declines are unsupported."""
+
+    @wraps(sdpa)
+    def forced(*arrays: torch.Tensor, **options: Any) -> torch.Tensor:
+        # torch gives its reasons for declining as warnings.
+        with sdpa_kernel(backend), warnings.catch_warnings(action="ignore"):
+            try:
+                return sdpa(*arrays, **options)
+            except RuntimeError as error:
+                if str(error).startswith(("No available kernel", "No viable backend")):
+                    raise NotImplementedError(f"{backend.name} declines these inputs") from error
+                raise
+
+    return forced
+
+
 _CONVENTIONS = {"alignment": "top-left"}
 
 CPU_KERNELS = (
     Kernel("torch", "matmul", matmul, "torch", "cpu", library="torch"),
     Kernel("torch", "sdpa", sdpa, "torch", "cpu", conventions=_CONVENTIONS, library="torch", differentiable=True),
 )
+
+#: Each implementation of attention, and the devices that have it.
+_SDPA_BACKENDS = {
+    "math": (SDPBackend.MATH, ("cpu", "cuda", "mps")),
+    "flash": (SDPBackend.FLASH_ATTENTION, ("cpu", "cuda")),
+    "efficient": (SDPBackend.EFFICIENT_ATTENTION, ("cuda",)),
+    "cudnn": (SDPBackend.CUDNN_ATTENTION, ("cuda",)),
+}
+
+
+def kernels(place: Place) -> Iterator[Kernel]:
+    if device := place.device(TORCH_DEVICES):
+        product, attention = (replace(kernel, device=device) for kernel in CPU_KERNELS)
+        yield from (product, attention)
+        for name, (backend, devices) in _SDPA_BACKENDS.items():
+            if device in devices:
+                yield replace(attention, name=f"torch-{name}", function=sdpa_by(backend))

@@ -1,0 +1,150 @@
+"""ggml's matmul, attention, routed experts and delta rule, composed as llama.cpp composes them.
+
+The dtype under test is that of the weights, or of the keys and values. Everything else is float32 until it is returned.
+"""
+
+from collections.abc import Iterator
+from functools import partial
+
+import ggml
+import numpy as np
+
+from goldref.kernels.adapters.ggml_graph import Array, graph_on, open_device
+from goldref.kernels.adapters.place import Place
+from goldref.kernels.adapters.restrictions import require_usual_scale
+from goldref.kernels.backend import Kernel
+
+_DEVICES = {"cpu": "CPU", "cuda": "CUDA0", "metal": "MTL0", "vulkan": "Vulkan0"}
+_BLOCKS = "(q\\d_|mxfp4|mixed-).*"
+
+
+def matmul(device: str, a: Array, b: Array, *, quantization: str | None = None) -> Array:
+    rows = b if quantization else b.mT
+    batch = np.broadcast_shapes(a.shape[:-2], rows.shape[:-2])
+    shape = (*batch, a.shape[-2], rows.shape[-2])
+    a, rows = (np.broadcast_to(x, (*batch, *x.shape[-2:])).reshape(-1, *x.shape[-2:]) for x in (a, rows))
+    with graph_on(device) as graph:
+        product = graph.mul_mat(graph.input(rows, quantization), graph.activations(a))
+        return graph.compute(product).reshape(shape).astype(a.dtype)
+
+
+def dense_matmul(device: str, a: Array, b: Array) -> Array:
+    return matmul(device, a, b)
+
+
+def _one_mask(
+    queries: int, keys: int, causal: bool, mask: Array | None, window: tuple[int, int] | None
+) -> Array | None:
+    """ggml has no mask but an additive one in float16."""
+    if not causal and mask is None and window is None:
+        return None
+    left, right = window or (keys, queries)
+    distance = np.arange(keys) - np.arange(queries)[:, None] - (keys - queries)
+    visible = (-left <= distance) & (distance <= (0 if causal else right))
+    if mask is None or mask.dtype == bool:
+        return np.where(visible if mask is None else visible & mask, 0, -np.inf).astype(np.float16)
+    if not np.array_equal(bias := mask.astype(np.float16), mask.astype(np.float32)):
+        raise NotImplementedError("its mask is float16, which cannot hold this one")
+    return np.where(visible, bias, np.float16(-np.inf))
+
+
+def sdpa(
+    device: str,
+    q: Array,
+    k: Array,
+    v: Array,
+    *,
+    scale: float,
+    causal: bool = False,
+    mask: Array | None = None,
+    window: tuple[int, int] | None = None,
+    softcap: float | None = None,
+    sinks: Array | None = None,
+) -> Array:
+    batch, heads, queries, _ = q.shape
+    bias = _one_mask(queries, k.shape[2], causal, mask, window)
+    with graph_on(device) as graph:
+        arrays = (graph.activations(q), graph.input(k), graph.input(v), None if bias is None else graph.input(bias))
+        out = graph.flash_attn_ext(*arrays, scale, 0.0, softcap or 0.0)
+        ggml.ggml_flash_attn_ext_set_prec(out, ggml.GGML_PREC_F32)
+        if sinks is not None:
+            ggml.ggml_flash_attn_ext_add_sinks(out, graph.input(sinks))
+        return graph.compute(out).reshape(batch, queries, heads, -1).astype(q.dtype)
+
+
+def moe(
+    device: str,
+    x: Array,
+    router_logits: Array,
+    w_gate: Array,
+    w_up: Array,
+    w_down: Array,
+    *,
+    top_k: int,
+    renormalize: bool = True,
+    quantization: tuple[str, str, str] | None = None,
+) -> Array:
+    tokens, count = router_logits.shape
+    with graph_on(device) as graph:
+        gate, up, down = map(graph.input, (w_gate, w_up, w_down), quantization or (None,) * 3)
+        scores = graph.soft_max(graph.input(router_logits))
+        chosen = graph.argsort_top_k(scores, top_k)
+        weights = graph.reshape_2d(graph.get_rows(graph.reshape_3d(scores, 1, count, tokens), chosen), top_k, tokens)
+        if renormalize:
+            weights = graph.div(weights, graph.sum_rows(weights))
+        rows = graph.activations(x[:, None])
+        hidden = graph.swiglu_split(graph.mul_mat_id(gate, rows, chosen), graph.mul_mat_id(up, rows, chosen))
+        shares = graph.mul(graph.mul_mat_id(down, hidden, chosen), graph.reshape_3d(weights, 1, top_k, tokens))
+        return graph.compute(graph.sum_rows(graph.cont(graph.transpose(shares)))).reshape(x.shape).astype(x.dtype)
+
+
+def dense_moe(
+    device: str,
+    x: Array,
+    router_logits: Array,
+    w_gate: Array,
+    w_up: Array,
+    w_down: Array,
+    *,
+    top_k: int,
+    renormalize: bool = True,
+) -> Array:
+    return moe(device, x, router_logits, w_gate, w_up, w_down, top_k=top_k, renormalize=renormalize)
+
+
+def delta_rule(
+    device: str,
+    q: Array,
+    k: Array,
+    v: Array,
+    g: Array,
+    beta: Array,
+    *,
+    scale: float,
+    initial_state: Array | None = None,
+    l2norm: bool = False,
+) -> tuple[Array, Array]:
+    require_usual_scale(scale, k.shape[-1])
+    if v.shape[-1] != k.shape[-1]:  # It would read past the keys.
+        raise NotImplementedError("it needs K = V")
+    state = np.zeros((len(v), *v.shape[2:], k.shape[-1]), np.float32) if initial_state is None else initial_state
+    with graph_on(device) as graph:
+        query, key, *rest = map(graph.activations, (q, k, v, g[..., None], beta[..., None], state))
+        if l2norm:
+            query, key = graph.l2_norm(query, 1e-6), graph.l2_norm(key, 1e-6)
+        out, final_state = np.split(graph.compute(graph.gated_delta_net(query, key, *rest, 1)), [v.size])
+    return out.reshape(v.shape).astype(q.dtype), final_state.reshape(state.shape)
+
+
+def kernels(place: Place) -> Iterator[Kernel]:
+    if not ((device := place.device(_DEVICES)) and open_device(device)):
+        return
+    yield Kernel("ggml", "matmul", partial(dense_matmul, device))
+    yield Kernel("ggml", "sdpa", partial(sdpa, device), conventions={"layout": "BHLD-to-BLHD"})
+    yield Kernel("ggml", "moe", partial(dense_moe, device))
+    conventions = {"state": "VK", "heads": "tiled", "epsilon": "clamp"}
+    yield Kernel("ggml", "delta_rule", partial(delta_rule, device), conventions=conventions, limits={"V": "K"})
+    # Against blocks it quantises the activations too.
+    blocks = partial(Kernel, "ggml-blocks", dtypes=("float32",), precision=("q8-activations",), quick_cases=_BLOCKS)
+    yield blocks("matmul", partial(matmul, device))
+    yield blocks("moe", partial(moe, device))
