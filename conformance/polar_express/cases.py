@@ -18,7 +18,7 @@ from goldref.conformance.invariants import (
 )
 from goldref.conformance.polar_express import families as f
 from goldref.conformance.polar_express import invariants
-from goldref.judge.case import Case, CaseMaker
+from goldref.judge.case import Case, CaseMaker, Family
 from goldref.reference.schedules import CLASSIC_MUON, NEWTON_SCHULZ, nanogpt_schedule
 
 _case = CaseMaker("polar_express", f.normal, f.Sizes())
@@ -111,6 +111,27 @@ def schedules() -> Iterator[Case]:
     yield case("eps-paper", eps=8.0, steps=2)
 
 
+def classic_muon() -> Iterator[Case]:
+    """Most Muon kernels have these coefficients built in and can run no other case, so each kind of fault recurs."""
+
+    def case(kind: str, name: str, family: Family | None = None, **keywords: Any) -> Case:
+        # Two steps magnify rounding little enough for small faults to show.
+        classic = {"coefficients": f.repeating(CLASSIC_MUON), "norm_scale": 1.0, "steps": 2}
+        return _case.hunting(kind)(f"classic-muon-{name}", family, **classic | keywords)
+
+    yield case("hidden-precision", "1-step", steps=1)
+    yield case("narrow-accumulator", "long-rows", f.unit_magnitudes, M=4, N=4096)
+    for factor in (1e-5, 1e-3, 20, 8000):
+        yield case("range", f"scale-{factor:g}", f.scaled(factor), steps=5)
+    yield case("epsilon", "zero-gives-zero", f.scaled(0), procedure=exact)
+    yield case("epsilon", "norm-1e-07", f.with_norm(1e-7), dtypes=WIDE)
+    yield case("mapping", "tall", M=96, N=32)
+    yield case("state-carry", "batch-of-mixed-scales", f.graded_batch, batch=(2, 3), M=8, N=16)
+    yield case("tail", "edge-M33-N129", f.heavy_edges, M=33, N=129)
+    yield case("strides", "views-transposed", procedure=viewed("transposed"))
+    yield case("race", "repeated-calls", procedure=repeatable)
+
+
 def shapes() -> Iterator[Case]:
     case = _case.hunting("mapping")
     yield case("transposed", procedure=invariants.commutes_with_transposition)
@@ -145,4 +166,4 @@ def memory() -> Iterator[Case]:
     yield case("matrix-alone-and-in-batch", procedure=alone_and_together("x"), batch=(3,))
 
 
-GROUPS = (ordinary, precision, ranges, schedules, shapes, memory)
+GROUPS = (ordinary, precision, ranges, schedules, classic_muon, shapes, memory)
