@@ -89,6 +89,8 @@ def _normalise(ar: Arithmetic, x: Array, epsilon: str) -> Array:
         return x / np.maximum(ar.sqrt(squares), ar.constant(L2_EPSILON))
     if epsilon == "after-root":
         return x / (ar.sqrt(squares) + ar.constant(L2_EPSILON))
+    if epsilon == "squared-under-root":
+        return x / ar.sqrt(squares + ar.constant(L2_EPSILON**2))
     return x / ar.sqrt(squares + ar.constant(L2_EPSILON) * (x.shape[-1] if epsilon == "under-mean" else 1))
 
 

@@ -28,7 +28,7 @@ class DeltaRule(Op):
     conventions = MappingProxyType(
         {
             "heads": ("grouped", "tiled"),
-            "epsilon": ("under-root", "clamp", "after-root", "under-mean"),
+            "epsilon": ("under-root", "clamp", "after-root", "under-mean", "squared-under-root"),
             "state": ("KV", "VK"),
             "gate": ("log", "decay"),
         }
