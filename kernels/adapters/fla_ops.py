@@ -1,18 +1,15 @@
 """The gated delta rules of flash-linear-attention: its two in plain torch, and its two in Triton."""
 
-import warnings
 from collections.abc import Callable, Iterator
 from dataclasses import replace
 from functools import partial
 from typing import Any
 
+from fla.ops.gated_delta_rule import chunk_gated_delta_rule, fused_recurrent_gated_delta_rule, naive
 from torch import Tensor
 
 from goldref.kernels.adapters.place import TORCH_DEVICES, Place
 from goldref.kernels.backend import Kernel
-
-with warnings.catch_warnings(action="ignore"):  # That there is no GPU.
-    from fla.ops.gated_delta_rule import chunk_gated_delta_rule, fused_recurrent_gated_delta_rule, naive
 
 #: The interpreter takes milliseconds for each token and each eight columns of the state.
 _INTERPRETED = "golden-.*|normal|.*decode|scale-state-l2norm-packed-grouped|l2norm-norm-.*|packed-empty-sequences"

@@ -1,6 +1,7 @@
 """ggml's matmul, attention, routed experts and delta rule, composed as llama.cpp composes them.
 
 The dtype under test is that of the weights, or of the keys and values. Everything else is float32 until it is returned.
+ggml aborts the process when shapes disagree, so each function checks them first.
 """
 
 from collections.abc import Iterator
@@ -13,6 +14,7 @@ from goldref.kernels.adapters.ggml_graph import Array, graph_on, open_device
 from goldref.kernels.adapters.place import Place
 from goldref.kernels.adapters.restrictions import require_usual_scale
 from goldref.kernels.backend import Kernel
+from goldref.kernels.shapes import delta_rule_shape, matmul_shape, moe_shape, sdpa_shape
 
 _DEVICES = {"cpu": "CPU", "cuda": "CUDA0", "metal": "MTL0", "vulkan": "Vulkan0"}
 _BLOCKS = "(q\\d_|mxfp4|mixed-).*"
@@ -20,7 +22,7 @@ _BLOCKS = "(q\\d_|mxfp4|mixed-).*"
 
 def matmul(device: str, a: Array, b: Array, *, quantization: str | None = None) -> Array:
     rows = b if quantization else b.mT
-    batch = np.broadcast_shapes(a.shape[:-2], rows.shape[:-2])
+    batch = matmul_shape(a, b, quantization).batch
     shape = (*batch, a.shape[-2], rows.shape[-2])
     a, rows = (np.broadcast_to(x, (*batch, *x.shape[-2:])).reshape(-1, *x.shape[-2:]) for x in (a, rows))
     with graph_on(device) as graph:
@@ -33,11 +35,14 @@ def dense_matmul(device: str, a: Array, b: Array) -> Array:
 
 
 def _one_mask(
-    queries: int, keys: int, causal: bool, mask: Array | None, window: tuple[int, int] | None
+    scores: tuple[int, ...], causal: bool, mask: Array | None, window: tuple[int, int] | None
 ) -> Array | None:
     """ggml has no mask but an additive one in float16."""
     if not causal and mask is None and window is None:
         return None
+    queries, keys = scores[2:]
+    if mask is not None:
+        np.broadcast_to(mask, scores)
     left, right = window or (keys, queries)
     distance = np.arange(keys) - np.arange(queries)[:, None] - (keys - queries)
     visible = (-left <= distance) & (distance <= (0 if causal else right))
@@ -61,8 +66,9 @@ def sdpa(
     softcap: float | None = None,
     sinks: Array | None = None,
 ) -> Array:
+    sdpa_shape(q, k, v)
     batch, heads, queries, _ = q.shape
-    bias = _one_mask(queries, k.shape[2], causal, mask, window)
+    bias = _one_mask((batch, heads, queries, k.shape[2]), causal, mask, window)
     with graph_on(device) as graph:
         arrays = (graph.activations(q), graph.input(k), graph.input(v), None if bias is None else graph.input(bias))
         out = graph.flash_attn_ext(*arrays, scale, 0.0, softcap or 0.0)
@@ -84,6 +90,7 @@ def moe(
     renormalize: bool = True,
     quantization: tuple[str, str, str] | None = None,
 ) -> Array:
+    moe_shape(x, router_logits, w_gate, w_up, w_down, top_k=top_k, quantization=quantization)
     tokens, count = router_logits.shape
     with graph_on(device) as graph:
         gate, up, down = map(graph.input, (w_gate, w_up, w_down), quantization or (None,) * 3)
@@ -124,6 +131,7 @@ def delta_rule(
     initial_state: Array | None = None,
     l2norm: bool = False,
 ) -> tuple[Array, Array]:
+    delta_rule_shape(q, k, v, g, beta, initial_state=initial_state)
     require_usual_scale(scale, k.shape[-1])
     if v.shape[-1] != k.shape[-1]:  # It would read past the keys.
         raise NotImplementedError("it needs K = V")

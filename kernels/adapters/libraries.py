@@ -1,5 +1,6 @@
 """The libraries that have adapters. None is imported until its kernels are asked for."""
 
+import warnings
 from dataclasses import replace
 from importlib import import_module
 from importlib.metadata import PackageNotFoundError, version
@@ -10,9 +11,11 @@ from goldref.kernels.backend import Kernel
 
 
 class Library(NamedTuple):
-    """Attributes:
-    distributions: Its own, and then any others that its adapter needs.
-    adapters: Modules of this package, each with a function `kernels(place)`.
+    """One library.
+
+    Attributes:
+        distributions: Its own, and then any others that its adapter needs.
+        adapters: Modules of this package, each with a function `kernels(place)`.
     """
 
     distributions: tuple[str, ...]
@@ -29,8 +32,9 @@ class Library(NamedTuple):
     def kernels(self, place: Place) -> list[Kernel]:
         """Off the CPU each name ends in the backend's, so that no known failure of one device excuses another's."""
         suffix = "" if place.backend == "cpu" or place.emulate else f"-{place.backend}"
-        modules = (import_module(f"{__package__}.{name}") for name in self.adapters)
-        found = (kernel for module in modules for kernel in module.kernels(place))
+        with warnings.catch_warnings(action="ignore"):  # Such as that there is no GPU.
+            modules = [import_module(f"{__package__}.{name}") for name in self.adapters]
+            found = [kernel for module in modules for kernel in module.kernels(place)]
         return [replace(kernel, name=kernel.name + suffix, library=self.distributions[0]) for kernel in found]
 
 

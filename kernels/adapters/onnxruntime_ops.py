@@ -122,6 +122,7 @@ def kernels(place: Place) -> Iterator[Kernel]:
     yield kernel("matmul", partial(matmul, provider))
     yield kernel("sdpa", partial(sdpa, provider), conventions={"alignment": "top-left"})
     if "GatedDeltaNet" in nodes:
-        yield kernel("delta_rule", partial(delta_rule, provider), conventions={"state": "VK"})
+        conventions = {"state": "VK", "epsilon": "squared-under-root"}
+        yield kernel("delta_rule", partial(delta_rule, provider), conventions=conventions)
     if "MoE" in nodes:
         yield kernel("moe", partial(moe, provider), dtypes=("float32",))

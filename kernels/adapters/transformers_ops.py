@@ -1,13 +1,12 @@
 """transformers' Qwen3-Next delta rules and Gated DeltaNet layer, and its Qwen3 mixture of experts."""
 
-import inspect
 from collections.abc import Callable, Iterator, Mapping
 from functools import partial
 from typing import Any
 
 import torch
 from torch import Tensor
-from transformers import DynamicCache, Qwen3MoeConfig, Qwen3NextConfig
+from transformers import DynamicCache, Qwen3MoeConfig, Qwen3NextConfig, logging
 from transformers.models.qwen3_moe import modeling_qwen3_moe as qwen3_moe
 from transformers.models.qwen3_next import modeling_qwen3_next as qwen3_next
 
@@ -116,10 +115,11 @@ def moe(
 def kernels(place: Place) -> Iterator[Kernel]:
     if not (device := place.device(TORCH_DEVICES)):
         return
-    # Unwrapped, since these two hand their work to FLA wherever that is installed and can run.
+    logging.set_verbosity_error()  # It advises installing faster kernels.
+    # On a GPU these two hand their work to FLA, if that is installed.
     rules = {"recurrent": qwen3_next.torch_recurrent_gated_delta_rule, "chunked": qwen3_next.torch_chunk_gated_delta_rule}
     for form, rule in rules.items():
-        yield Kernel(f"transformers-{form}", "delta_rule", partial(delta_rule, inspect.unwrap(rule)), "torch", device)
+        yield Kernel(f"transformers-{form}", "delta_rule", partial(delta_rule, rule), "torch", device)
     yield Kernel("transformers", "gdn_layer", gdn_layer, "torch", device, conventions={"conv_state": "CW"})
     yield Kernel("transformers-eager", "moe", partial(moe, "eager"), "torch", device)
     # torch's grouped product wants rows of whole 16-byte words.
