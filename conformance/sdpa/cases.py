@@ -77,6 +77,7 @@ def precision() -> Iterator[Case]:
     yield case("flat-long", f.flat, Lq=2, Lk=4099, D=16, **_ONE_HEAD)
     yield case("nearly-flat", f.nearly_flat, Lq=16, Lk=512)
     yield case("nearly-flat-very-long", f.nearly_flat, Lq=1, Lk=33_000, D=4, **_ONE_HEAD)
+    yield case("all-but-flat-very-long", f.all_but_flat, Lq=1, Lk=70_001, D=2, dtypes=("float32",), **_ONE_HEAD)
     yield case("normal-long", Lq=8, Lk=8192, D=8, **_ONE_HEAD)
     yield case("attention-sink-long", f.spiked(0, 9), Lq=4, Lk=8192, D=8, **_ONE_HEAD)
 

@@ -131,6 +131,11 @@ def nearly_flat(draw: Draw, s: Sizes) -> Call:
     return _call(draw, s, q=draw.normal(*s.q) / 16, v=draw.uniform(*s.v, low=0.5, high=1.5))
 
 
+def all_but_flat(draw: Draw, s: Sizes) -> Call:
+    """Weights that differ by less than the last place of their sum, so that a running total rounds them all one way."""
+    return _with_offsets(draw, s, draw.normal(s.Lk) / 4096, spread=0, v=draw.uniform(*s.v, low=0.5, high=1.5))
+
+
 def all_ones(draw: Draw, s: Sizes) -> Call:
     """q = k = 0 and v = 1, so the output is 1."""
     return _call(draw, s, q=0.0, k=0.0, v=1.0)
