@@ -37,6 +37,7 @@ DETECTIVES: tuple[Detective, ...] = (
     meaning.misapplied_option,
     shape.shape,
     magnitude.magnitude,
+    magnitude.overflow,
     behaviour.interface,
 )
 #: For a failure whose budget would take minutes to draw again and again.

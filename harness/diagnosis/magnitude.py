@@ -8,7 +8,7 @@ import numpy as np
 
 from goldref.diagnosis.inquiry import Cause, Inquiry, Witness
 from goldref.diagnosis.range_limits import first_fault
-from goldref.judge.call import Call
+from goldref.judge.call import Call, Outputs
 from goldref.reference.formats import DTYPES, FORMATS, Array, widen
 
 #: By argument, the power of two to multiply it by.
@@ -40,6 +40,8 @@ def _tamings(inquiry: Inquiry, witness: Witness) -> Iterator[Shifts]:
     for count in sorted({1, 2, len(shifts)} - {0}):
         for names in combinations(shifts, count):
             yield {name: shifts[name] for name in names}
+    # Where an array's values differ widely, bringing the largest all the way can lose the smallest.
+    yield from ({name: shift // 2} for name, shift in shifts.items())
 
 
 def _cure(inquiry: Inquiry, witness: Witness) -> Shifts | None:
@@ -76,11 +78,13 @@ def magnitude(inquiry: Inquiry, witness: Witness) -> Cause | None:
     text = f"it is right at ordinary magnitudes, and gives out as {sizes} in {witness.case.id}"
     side = "floor" if _is_floor(shifts) else "ceiling"
     if (limit := first_fault(inquiry.subject, inquiry.dtype, inquiry.seed)) and limit.suspects:
-        text = f"{limit}. {'Likewise' if limit.side == side else 'At the other end'}, {text}"
+        text = f"{limit}. Likewise, {text}" if limit.side == side else f"{text}. At the other end, {limit}"
 
     def explains(other: Witness) -> bool:
+        if cure := _cure(inquiry, other):
+            return _is_floor(cure) == _is_floor(shifts)
         # Values of very different sizes in one array leave no one factor that cures them.
-        return _cure(inquiry, other) is not None or other.case.kind == "range"
+        return other.case.kind == "range"
 
     return Cause("range", text, explains)
 
@@ -94,3 +98,23 @@ def plain_magnitude(inquiry: Inquiry, witness: Witness) -> Cause | None:
         if not ((outputs := inquiry.run(wrong)) and (worst := inquiry.worst(wrong, outputs)) and worst.ratio > _CLIFF):
             return None
     return magnitude(inquiry, witness)
+
+
+def overflow(inquiry: Inquiry, witness: Witness) -> Cause | None:
+    """Smaller inputs make the output finite, though another fault keeps it from passing."""
+
+    def cure(other: Witness) -> Shifts | None:
+        if other.outputs is None or _is_finite(other.outputs):
+            return None
+        downward = (x for x in _tamings(inquiry, other) if max(x.values()) < 0)
+        return next((x for x in downward if _is_finite(inquiry.run(_shifted(other.call, x)))), None)
+
+    if not (shifts := cure(witness)):
+        return None
+    sizes = " and ".join(f"max |{name}| is {_peak(witness.call[name]):.3g}" for name in shifts)
+    text = f"something overflows where {sizes}, in {witness.case.id}: at ordinary magnitudes the output is finite"
+    return Cause("range", text, lambda other: cure(other) is not None)
+
+
+def _is_finite(outputs: Outputs | None) -> bool:
+    return outputs is not None and all(np.isfinite(x).all() for x in outputs)
