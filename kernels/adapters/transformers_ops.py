@@ -108,7 +108,7 @@ def moe(
     # With the identity for its weight, the router takes logits for hidden states.
     identity = {"weight": torch.eye(count, device=x.device)}
     _, weights, chosen = _holding(identity, qwen3_moe.Qwen3MoeTopKRouter, config(hidden_size=count))(router_logits)
-    stacks = {"gate_up_proj": torch.cat([w_gate, w_up], dim=1), "down_proj": w_down}
+    stacks = {"gate_up_proj": torch.cat([w_gate, w_up], dim=1), "down_proj": w_down.contiguous()}
     return _holding(stacks, qwen3_moe.Qwen3MoeExperts, config(hidden_size=hidden))(x, chosen, weights.to(x.dtype))
 
 
@@ -121,7 +121,9 @@ def kernels(place: Place) -> Iterator[Kernel]:
     for form, rule in rules.items():
         yield Kernel(f"transformers-{form}", "delta_rule", partial(delta_rule, rule), "torch", device)
     yield Kernel("transformers", "gdn_layer", gdn_layer, "torch", device, conventions={"conv_state": "CW"})
-    yield Kernel("transformers-eager", "moe", partial(moe, "eager"), "torch", device)
+    # It adds each expert's share straight into the output.
+    narrow_sum = ({"sites": {"mixture": "input"}},)
+    yield Kernel("transformers-eager", "moe", partial(moe, "eager"), "torch", device, precision=narrow_sum)
     # torch's grouped product wants rows of whole 16-byte words.
     aligned = {"H": "multiple of 8", "I": "multiple of 8"}
     yield Kernel("transformers-grouped", "moe", partial(moe, "grouped_mm"), "torch", device, limits=aligned)
