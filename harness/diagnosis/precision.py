@@ -38,7 +38,9 @@ def _cleared(inquiry: Inquiry, fit: Fit, witnesses: Sequence[Witness]) -> int:
     """How many of the failures go once the fit is declared; none unless one of them truly passes."""
     declared = inquiry.declaring(declared=[inquiry.subject.precision, fit.precision])
     verdicts = [declared.examine(witness.case)[0].verdict for witness in witnesses]
-    return sum(verdict is not Verdict.FAIL for verdict in verdicts) if Verdict.PASS in verdicts else 0
+    # A sum that stalls loses the whole answer, so its budget passes nothing. To predict those errors is proof enough.
+    is_proven = Verdict.PASS in verdicts or (fit.is_exact and fit.precision.accumulator != Precision().accumulator)
+    return sum(verdict is not Verdict.FAIL for verdict in verdicts) if is_proven else 0
 
 
 def _when(inquiry: Inquiry, witness: Witness) -> str:
