@@ -27,6 +27,7 @@ class PolarExpress(Op):
     case_groups = GROUPS
     dials = DIALS
     misreadings = (suspicions.misreadings,)
+    remedies = (suspicions.remedies,)
     benchmark = BENCHMARK
 
     def sizes_of(self, call: Call) -> Sizes:

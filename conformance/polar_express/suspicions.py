@@ -8,6 +8,9 @@ from goldref.judge.call import Call, Outputs
 from goldref.judge.experiments import Experiment, Run
 from goldref.reference.schedules import CLASSIC_MUON, nanogpt_schedule, paper_schedule
 
+#: Every dtype holds it, and its reciprocal.
+_AMPLE_EPS = 1e-3
+
 
 def _schedules(given: list[tuple[float, float, float]]) -> Iterator[tuple[str, str, list[tuple[float, float, float]]]]:
     steps = len(given)
@@ -34,6 +37,13 @@ def _schedules(given: list[tuple[float, float, float]]) -> Iterator[tuple[str, s
     for factor in (1.01, 1.02):
         safer = [(a / factor, b / factor**3, c / factor**5) for a, b, c in given]
         yield "convention", f"it applies a safety factor of {factor} of its own", safer
+
+
+def remedies(call: Call, outputs: Outputs, run: Run) -> Iterator[Experiment]:
+    if call["eps"] < _AMPLE_EPS and not call.wide("x").any(axis=(-2, -1)).all() and np.isnan(outputs[0]).any():
+        ample = call.with_(eps=_AMPLE_EPS)
+        text = f"a matrix of zeros gives NaN, unless eps is raised to {_AMPLE_EPS:g}: eps or 1 / eps is out of range"
+        yield Experiment("range", text, ample, run(ample))
 
 
 def misreadings(call: Call, outputs: Outputs, run: Run) -> Iterator[Experiment]:
