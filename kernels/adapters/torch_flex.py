@@ -9,6 +9,7 @@ from torch.nn.attention.flex_attention import create_block_mask, flex_attention
 
 from goldref.kernels.adapters.place import Place
 from goldref.kernels.backend import Kernel
+from goldref.kernels.shapes import sdpa_shape
 
 #: Each shape and each set of options is traced anew, and for the fused kernel built by a C++ or Triton compiler.
 _TRACED = "(?!edge-|heads-|one-key-D|.*-(scale|grouped)$).*"
@@ -27,6 +28,7 @@ def sdpa_through(attend: Callable[..., torch.Tensor]) -> Callable[..., torch.Ten
         window: tuple[int, int] | None = None,
         softcap: float | None = None,
     ) -> torch.Tensor:
+        sdpa_shape(q, k, v)  # Once a trace has raised, Dynamo runs that function unfused ever after.
         batch, heads, queries, keys = scores = (*q.shape[:3], k.shape[2])
         mask = None if mask is None else mask.expand(scores).contiguous()
         keep, bias = (mask, None) if mask is not None and mask.dtype == torch.bool else (None, mask)
@@ -57,6 +59,6 @@ def sdpa_through(attend: Callable[..., torch.Tensor]) -> Callable[..., torch.Ten
 def kernels(place: Place) -> Iterator[Kernel]:
     if device := place.device({"cpu": "cpu", "cuda": "cuda"}):
         unfused = Kernel("torch-flex", "sdpa", sdpa_through(flex_attention), "torch", device, quick_cases=_TRACED)
-        fused = sdpa_through(torch.compile(flex_attention, dynamic=False))
+        fused = sdpa_through(torch.compile(flex_attention, dynamic=False, fullgraph=True))
         yield unfused
         yield replace(unfused, name="torch-flex-compiled", function=fused, quick_cases=_COMPILED)
