@@ -84,7 +84,10 @@ def magnitude(inquiry: Inquiry, witness: Witness) -> Cause | None:
         if cure := _cure(inquiry, other):
             return _is_floor(cure) == _is_floor(shifts)
         # Values of very different sizes in one array leave no one factor that cures them.
-        return other.case.kind == "range"
+        is_above = side == "ceiling" and all(
+            name in other.call.tensors and _peak(other.call[name]) > _peak(wrong[name]) for name in shifts
+        )
+        return is_above or other.case.kind == "range"
 
     return Cause("range", text, explains)
 
