@@ -4,6 +4,7 @@ ggml lists an array's axes innermost first. Shapes here are in NumPy's order.
 """
 
 import ctypes
+import os
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager
 from functools import cache, partial
@@ -25,6 +26,7 @@ _MOST_TENSORS = 64
 @cache
 def open_device(name: str) -> Any:
     """The backend of a device such as "CPU" or "CUDA0", or None if this ggml was built without it."""
+    os.environ.setdefault("GGML_NO_BACKTRACE", "1")  # Or it would start a debugger as it aborts.
     backend = ggml.ggml_backend_init_by_name(name.encode(), None)
     if backend and name == "CPU":
         # Its attention splits the keys among the threads, so their number would change the errors.

@@ -73,7 +73,7 @@ _LIBRARY_KERNELS = (
 CPU_KERNELS = (*_LIBRARY_KERNELS, *jax_delta_rule.CPU_KERNELS)
 
 #: Every new shape costs a compilation, so the quick tier leaves out the cases that only vary the sizes.
-FEW_SHAPES = "(?!edge-|heads-|window-\\d|causal-Lq|one-key-D|qwen|llama|gemma|gpt|deepseek|mixtral).*"
+FEW_SHAPES = "(?!edge-|heads-|window-[0-9]|causal-Lq|one-key-D).*"
 
 
 def device_at(place: Place) -> str | None:
