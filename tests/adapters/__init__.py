@@ -1,0 +1,1 @@
+"""The adapters for other libraries, and `goldref survey`."""

@@ -1,0 +1,70 @@
+"""Each adapter really runs its library, and declares its conventions rightly."""
+
+import re
+from functools import cache
+
+import pytest
+
+import goldref
+from goldref.kernels.adapters.libraries import LIBRARIES
+from goldref.kernels.adapters.place import Place
+from goldref.registry import load_op
+from goldref.suite.known_failures import SHIPPED, read_known_failures
+from tests.adapters.installed import require
+
+#: Between them these use every convention, and each option that is more than passed along.
+CASES = {
+    "matmul": ["normal", "q4_k-normal"],
+    "sdpa": ["causal-grouped", "window-softcap", "additive-mask"],
+    "delta_rule": ["state-grouped", "l2norm-norm-0.001", "packed-decode"],
+    "moe": ["top-3-unnormalised", "ties", "mixed-types-odd-blocks"],
+    "polar_express": ["classic-muon-tall", "classic-muon-batch-of-mixed-scales", "norm-scale-eps"],
+    "gdn_layer": ["normal", "*conv*state*"],
+}
+#: It takes ten seconds to compile for each case.
+SLOW = "torch-flex-compiled"
+
+
+@cache
+def kernels_of(name):
+    return require(name).kernels(Place())
+
+
+def assert_passes(kernel):
+    report = goldref.check(kernel.op, kernel, dtype=kernel.dtypes[0], cases=CASES[kernel.op], diagnose=False)
+    known = [x for x in read_known_failures(SHIPPED) if x.is_in_range]
+    new = [x for x in report.failures if not any(y.covers(kernel.name, x.dtype, x.case_id) for y in known)]
+    assert not new, str(report)
+    assert report.counts[goldref.Verdict.PASS], str(report)
+
+
+@pytest.mark.parametrize("name", LIBRARIES)
+def test_every_kernel_passes_where_its_conventions_matter(name):
+    kernels = [kernel for kernel in kernels_of(name) if kernel.name != SLOW]
+    assert len({(kernel.name, kernel.op) for kernel in kernels}) == len(kernels) > 0
+    for kernel in kernels:
+        assert_passes(kernel)
+        assert any(re.fullmatch(kernel.quick_cases, case.name) for case in load_op(kernel.op).cases())
+
+
+@pytest.mark.nightly
+def test_compiled_flex_attention_passes():
+    assert_passes(next(kernel for kernel in kernels_of("torch") if kernel.name == SLOW))
+
+
+def test_torch_takes_the_backends_device_and_its_implementations():
+    kernels = require("torch").kernels(Place("cuda"))
+    assert {kernel.device for kernel in kernels} == {"cuda"}
+    assert {"torch-cudnn-cuda", "torch-efficient-cuda"} <= {kernel.name for kernel in kernels}
+    assert not require("torch").kernels(Place("vulkan"))
+
+
+def test_emulating_a_backend_runs_only_kernels_that_were_written_for_it():
+    kernels = require("jax").kernels(Place("tpu", emulate=True))
+    assert {kernel.name for kernel in kernels} == {"pallas-tpu-flash-emulated", "pallas-tpu-splash-emulated"}
+
+
+def test_ggml_raises_rather_than_aborts_on_shapes_that_disagree():
+    kernel = next(kernel for kernel in kernels_of("ggml") if kernel.op == "sdpa")
+    report = goldref.check("sdpa", kernel, conventions={"layout": "BLHD"}, cases="normal", diagnose=False)
+    assert "ValueError" in report.failures[0].message
