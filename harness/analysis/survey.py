@@ -54,10 +54,10 @@ def matches(case: Case, pattern: str) -> bool:
 
 
 class LibraryStation(Station):
-    """One library's kernels. `kernels` and `cases` are glob patterns."""
+    """One library's kernels, or with no library just the device. `kernels` and `cases` are glob patterns."""
 
     def __init__(
-        self, library: str, backend: str, emulate: bool, tier: str, kernels: list[str], cases: list[str]
+        self, library: str | None, backend: str, emulate: bool, tier: str, kernels: list[str], cases: list[str]
     ) -> None:
         super().__init__()
         self._tier, self._patterns = tier, cases
@@ -65,7 +65,7 @@ class LibraryStation(Station):
         self._device = host.open(emulate=emulate)
         host.self_test()
         try:
-            found = LIBRARIES[library].kernels(Place(backend, emulate))
+            found = LIBRARIES[library].kernels(Place(backend, emulate)) if library else []
         except Exception as error:
             raise UsageError(f"{type(error).__name__}: {error}") from error
         self._kernels = {(x.name, x.op): x for x in found if any(fnmatchcase(x.name, name) for name in kernels)}
@@ -100,7 +100,8 @@ class Cost:
     """What a legitimate algorithm costs: these cases pass, and would fail if the kernel made a stricter claim.
 
     Attributes:
-        error: The relative error on the first of the cases, which is the worst, and `ratio` that over the claim's budget.
+        error: The relative error on the first of the cases, which is the worst.
+        ratio: That error over the budget of the claim.
     """
 
     kernel: str

@@ -26,7 +26,6 @@ from goldref.reports.formats import shows_evidence, write_document
 from goldref.reports.origin import host, now
 from goldref.reports.record import KNOWN, Document, Entry, Run, Sheet
 from goldref.reports.text import as_text
-from goldref.suite.device import probe_device
 from goldref.suite.known_failures import SHIPPED, read_known_failures
 from goldref.terminal import with_progress
 
@@ -84,7 +83,9 @@ class _Survey:
                 raise UsageError(f"no case in the {given.tier} tier matches {pattern!r}; `goldref cases` lists them.")
         paths = [*[SHIPPED] * (not given.strict), *given.known_failures]
         self._known = [entry for path in paths for entry in read_known_failures(path) if entry.is_in_range]
-        self._started, self._device = now(), probe_device(given.backend, emulate=given.emulate)
+        self._started = now()
+        with closing(self._supervisor(None)) as supervisor:
+            self._device = supervisor.device()
         self.sheets: list[Sheet] = []
         self.broken: dict[str, str] = {}
         self._costs: list[Cost] = []
@@ -93,15 +94,18 @@ class _Survey:
         self._idle: list[str] = []
         self._abridged: list[str] = []
 
+    def _supervisor(self, library: str | None) -> Supervisor:
+        given = self._given
+        keywords = {"library": library, "backend": given.backend, "emulate": given.emulate, "tier": given.tier}
+        keywords |= {"kernels": given.kernel or ["*"], "cases": given.case or []}
+        return Supervisor(LibraryStation, keywords, timeout=given.timeout, isolated=not given.no_isolation)
+
     def visit(self, name: str) -> None:
         given, library = self._given, LIBRARIES[name]
         if library.missing:
             self._missing[name] = library.missing
             return
-        keywords = {"library": name, "backend": given.backend, "emulate": given.emulate, "tier": given.tier}
-        keywords |= {"kernels": given.kernel or ["*"], "cases": given.case or []}
-        supervisor = Supervisor(LibraryStation, keywords, timeout=given.timeout, isolated=not given.no_isolation)
-        with closing(supervisor):
+        with closing(self._supervisor(name)) as supervisor:
             try:
                 plans = {op: supervisor.plan(op) for op in self._ops}
             except UsageError as error:

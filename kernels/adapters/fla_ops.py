@@ -57,7 +57,9 @@ def kernels(place: Place) -> Iterator[Kernel]:
     fused = kernel("fla-recurrent", function=partial(in_triton, fused_recurrent_gated_delta_rule))
     if device == "cuda":
         yield fused
-        chunked = kernel("fla-chunked", function=partial(in_triton, chunk_gated_delta_rule), limits={"K": "at most 256"})
+        chunked = kernel(
+            "fla-chunked", function=partial(in_triton, chunk_gated_delta_rule), limits={"K": "at most 256"}
+        )
         yield replace(chunked, dtypes=("float16", "bfloat16"), precision=("tensor-core",))
     elif place.interprets("cuda"):
         from goldref.kernels.cuda.emulator import emulated

@@ -117,7 +117,10 @@ def kernels(place: Place) -> Iterator[Kernel]:
         return
     logging.set_verbosity_error()  # It advises installing faster kernels.
     # On a GPU these two hand their work to FLA, if that is installed.
-    rules = {"recurrent": qwen3_next.torch_recurrent_gated_delta_rule, "chunked": qwen3_next.torch_chunk_gated_delta_rule}
+    rules = {
+        "recurrent": qwen3_next.torch_recurrent_gated_delta_rule,
+        "chunked": qwen3_next.torch_chunk_gated_delta_rule,
+    }
     for form, rule in rules.items():
         yield Kernel(f"transformers-{form}", "delta_rule", partial(delta_rule, rule), "torch", device)
     yield Kernel("transformers", "gdn_layer", gdn_layer, "torch", device, conventions={"conv_state": "CW"})

@@ -17,7 +17,7 @@ CASES = {
     "matmul": ["normal", "q4_k-normal"],
     "sdpa": ["causal-grouped", "window-softcap", "additive-mask"],
     "delta_rule": ["state-grouped", "l2norm-norm-0.001", "packed-decode"],
-    "moe": ["top-3-unnormalised", "ties", "mixed-types-odd-blocks"],
+    "moe": ["top-1-unnormalised", "ties", "mixed-types-odd-blocks"],
     "polar_express": ["classic-muon-tall", "classic-muon-batch-of-mixed-scales", "norm-scale-eps"],
     "gdn_layer": ["normal", "*conv*state*"],
 }

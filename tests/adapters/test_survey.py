@@ -8,14 +8,12 @@ import pytest
 from goldref.cli import main
 from goldref.commands import survey as command
 from goldref.kernels.adapters.libraries import LIBRARIES, Library
-from goldref.suite.device import open_device
 from tests.adapters.installed import require
 
 
 @pytest.fixture
-def survey(tmp_path, monkeypatch):
+def survey(tmp_path):
     """Its exit status and its JSON. It runs in this process unless told otherwise, to import each library once."""
-    monkeypatch.setattr(command, "probe_device", open_device)
 
     def run(arguments, *, isolated=False):
         path = tmp_path / "survey.json"
