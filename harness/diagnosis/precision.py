@@ -35,11 +35,11 @@ def _could_be_rounding(witness: Witness) -> bool:
 
 
 def _cleared(inquiry: Inquiry, fit: Fit, witnesses: Sequence[Witness]) -> int:
-    """How many of the failures go once the fit is declared; none unless one of them truly passes."""
+    """How many of the failures go once the fit is declared; none unless the fit is exact or one truly passes."""
     declared = inquiry.declaring(declared=[inquiry.subject.precision, fit.precision])
     verdicts = [declared.examine(witness.case)[0].verdict for witness in witnesses]
-    # A sum that stalls loses the whole answer, so its budget passes nothing. To predict those errors is proof enough.
-    is_proven = Verdict.PASS in verdicts or (fit.is_exact and fit.precision.accumulator != Precision().accumulator)
+    # Rounding that loses the whole answer leaves a budget that passes nothing. To predict the errors is proof enough.
+    is_proven = Verdict.PASS in verdicts or fit.is_exact
     return sum(verdict is not Verdict.FAIL for verdict in verdicts) if is_proven else 0
 
 
