@@ -13,21 +13,32 @@ from goldref.judge.verdict import Verdict
 
 _INVESTIGATIONS = 3
 _SAMPLE = 3
+#: With no further call to tell rounding from wrong maths, only a near copy of the errors is evidence.
+_SAME_ERRORS = 0.95
+#: Fitting a precision runs the model some hundred times, so it is left out beyond so many multiply-adds.
+_FITTED_WORK = 2e7
 
 
 def _rounding(inquiry: Inquiry, witness: Witness) -> Cause | None:
     """A narrower precision makes the very same errors, element by element."""
+    if witness.case.work > _FITTED_WORK:
+        return None
     others = varied((x for x in inquiry.witnesses if x is not witness and x.case.work <= witness.case.work), _SAMPLE)
     sample = list(islice((x for x in (witness, *others) if x.comparison and x.comparison.target.length), _SAMPLE))
     for fit in best_fits(inquiry, sample, noisy=True) if witness in sample else ():
         declared = inquiry.declaring(declared=[inquiry.subject.precision, fit.precision])
-        if fit.is_exact and declared.examine(witness.case)[0].verdict is Verdict.PASS:
+        if fit.likeness > _SAME_ERRORS and declared.examine(witness.case)[0].verdict is Verdict.PASS:
             text = f"{fit.text}; if that is meant, declare precision {fit.precision}"
             return Cause("precision", text, lambda x, d=declared: d.examine(x.case)[0].verdict is not Verdict.FAIL)  # type: ignore[misc]
     return None
 
 
-_DETECTIVES: tuple[Detective, ...] = (meaning.convention, meaning.ignored_option, meaning.misreading, _rounding)
+def _ignored_option(inquiry: Inquiry, witness: Witness) -> Cause | None:
+    """An underflow or a tie can mimic one, and nothing here could tell."""
+    return None if witness.case.kind in ("range", "routing") else meaning.ignored_option(inquiry, witness)
+
+
+_DETECTIVES: tuple[Detective, ...] = (meaning.convention, _ignored_option, meaning.misreading, _rounding)
 
 
 def causes_in_outputs(inquiry: Inquiry) -> list[Diagnosis]:

@@ -16,8 +16,8 @@ from goldref.judge.trial import judge
 from goldref.judge.verdict import Result, Verdict
 from goldref.registry import load_op
 
-#: The search for a cause runs the model some hundred times, so it is left out beyond so many multiply-adds.
-_DIAGNOSED_WORK = 2e7
+#: The search for a cause costs some ten judgements, so it is left out beyond so many multiply-adds.
+_DIAGNOSED_WORK = 5e8
 
 
 def assert_conforms(
@@ -76,6 +76,8 @@ def assert_conforms(
         return result
     lead = "" if result.verdict is Verdict.FAIL else f"{result.verdict}, which is no pass: "
     lines = [f"{op} in {call.dtype}: {lead}{result.message}", f"declared: {program.declarations}"]
+    if wanted != definition.outputs(call):
+        lines.append("shapes and indices here are in the op's canonical layout")
     if diagnose and case.work <= _DIAGNOSED_WORK:
         lines += [f"diagnosis: {x}" for x in causes_in_outputs(Inquiry(program, call.dtype, 0, [result], [case]))]
     raise AssertionError("\n  ".join(lines))

@@ -6,6 +6,7 @@ import pytest
 from goldref import Precision, UsageError, assert_conforms
 from goldref.judge.frameworks import load_framework
 from goldref.kernels.cpu.delta_rule import recurrent
+from goldref.kernels.cpu.moe import moe
 from goldref.kernels.cpu.sdpa import sdpa
 from goldref.reference.arithmetic import Arithmetic
 from goldref.reference.formats import FORMATS, cast
@@ -79,6 +80,14 @@ def test_a_convention_is_diagnosed_and_declared():
     with pytest.raises(AssertionError, match=r"diagnosis: convention: .*top-left"):
         assert_conforms("sdpa", (Q, K, V), out, scale=0.25, causal=True)
     assert_conforms("sdpa", (Q, K, V), out, scale=0.25, causal=True, conventions={"alignment": "top-left"})
+
+
+def test_a_stray_factor_is_not_put_down_to_precision():
+    call = load_op("moe").cases()[0].build("float32", 0)
+    out = moe(*call.arrays.values(), **call.options) * np.float32(1.01)
+    with pytest.raises(AssertionError, match=r"bias +1.00e-02") as failure:
+        assert_conforms("moe", {**call.arrays, **call.options}, out)
+    assert "diagnosis" not in str(failure.value)
 
 
 def test_an_ignored_option_is_diagnosed():
