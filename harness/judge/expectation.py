@@ -28,7 +28,7 @@ _FIRST_DRAWS = 2
 _COMFORTABLE = 0.5
 _HOPELESS = ((0.5, 4096.0), (1, 64.0), (3, 8.0))
 #: The same, by draws, for a comparison that is cut short anyway because it is no verdict on the kernel.
-_HOPELESS_IN_HASTE = ((1, 64.0), (2, 16.0), (4, 4.0))
+_HOPELESS_IN_HASTE: list[tuple[float, float]] = [(1, 64.0), (2, 16.0), (4, 4.0)]
 _CACHED = 6
 
 
@@ -93,8 +93,9 @@ class Expectation:
         named = self._named(outputs)
         measured = [(target, named[target.name], target.errors(named[target.name])) for target in self.targets]
         round_size = max(len(self._forms), 4)
-        hopeless = [(rounds * round_size, far) for rounds, far in _HOPELESS]
-        first, hopeless = (_FIRST_DRAWS, hopeless) if most_draws == DRAWS else (1, list(_HOPELESS_IN_HASTE))
+        first, hopeless = 1, _HOPELESS_IN_HASTE
+        if most_draws == DRAWS:
+            first, hopeless = _FIRST_DRAWS, [(rounds * round_size, far) for rounds, far in _HOPELESS]
         for draws in range(first, most_draws + 1):
             comparisons = [Comparison(*x, budget) for x, budget in zip(measured, self.budgets(draws), strict=True)]
             ratio = max((comparison.ratio for comparison in comparisons if not comparison.is_vacuous), default=0.0)
@@ -128,7 +129,7 @@ def _identity(subject: Subject, call: Call, observe: Observation | None, golden:
     """All that an Expectation depends on, in terms that another process would repeat."""
     declarations = (repr(vars(subject.precision)), tuple(sorted(subject.conventions.items())), subject.form)
     observed = observe and f"{observe.__module__}.{observe.__qualname__}"
-    stored = golden and tuple(zlib.crc32(x.tobytes()) for x in golden)
+    stored = tuple(zlib.crc32(x.tobytes()) for x in golden or ())
     return (type(subject.op).__qualname__, call.fingerprint, declarations, observed, stored)
 
 
