@@ -66,8 +66,10 @@ def _without_the_frameworks(monkeypatch):
     monkeypatch.setenv("JAX_PLATFORMS", "cpu")
 
 
-def check(kernel, backend):
-    return main(["check", kernel, "--op=matmul", f"--backend={backend}", f"--case={CASE}"])
+def check(kernel, backend, *, isolated=False):
+    """In this process unless `isolated`, so that a test can see what was imported."""
+    flags = [f"--backend={backend}", f"--case={CASE}", "--no-diagnosis", *["--no-isolation"] * (not isolated)]
+    return main(["check", kernel, "--op=matmul", *flags])
 
 
 def suite(*flags):
@@ -77,7 +79,7 @@ def suite(*flags):
 
 def test_kernels_under_a_new_name_make_a_backend(install, capsys):
     install("kernels", "acme = acme:KERNELS")
-    assert (check("good", "acme"), check("doubled", "acme")) == (0, 1)
+    assert (check("good", "acme", isolated=True), check("doubled", "acme")) == (0, 1)
     assert "acme-kernels 1.2" in capsys.readouterr().err
 
 

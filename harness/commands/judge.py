@@ -21,6 +21,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument(
         "--max-mib", default=MAX_BYTES // MIB, type=int, metavar="N", help="refuse larger files (default: %(default)s)"
     )
+    parser.add_argument("--no-diagnosis", action="store_true", help="do not look for the causes of failures")
     add_report_argument(parser)
     parser.add_argument("--ran-on", default="an unnamed device", metavar="TEXT", help="the device, for report files")
     add_declaration_arguments(parser.add_argument_group("what the program declares"), in_process=False)
@@ -28,9 +29,8 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 def run(arguments: argparse.Namespace) -> int:
     folder = arguments.folder.parent if arguments.folder.name == FILE_NAME else arguments.folder
-    report = judge_folder(
-        folder, name=arguments.name, cases=arguments.case, max_bytes=arguments.max_mib * MIB, **declarations(arguments)
-    )
+    settings = {"cases": arguments.case, "max_bytes": arguments.max_mib * MIB, "diagnose": not arguments.no_diagnosis}
+    report = judge_folder(folder, name=arguments.name, **settings, **declarations(arguments))
     print(report)
     device = Device(arguments.ran_on, "outputs read from files", emulated=False)
     write_reports(arguments.report, [report], backend="files", device=device)

@@ -156,13 +156,15 @@ def test_limits_refit_the_cases(tmp_path):
     assert "not exported: its features lack mask" in str(report)
 
 
-def test_a_convention_is_diagnosed_and_can_be_declared_to_the_judge(tmp_path):
+def test_a_convention_is_diagnosed_and_can_be_declared_to_the_judge(tmp_path, capsys):
     def top_left(q, k, v, *, scale, causal):
         return sdpa.sdpa(q, k, v, scale=scale, mask=np.tri(q.shape[2], k.shape[2], dtype=bool))
 
     answer(exported(tmp_path, "sdpa", "causal-Lq2-Lk130", flags=["--features=causal"]), top_left)
     assert "alignment = top-left" in judge_folder(tmp_path).diagnoses[0].text
     assert main(["judge", str(tmp_path), "--convention=alignment=top-left"]) == 0
+    assert main(["judge", str(tmp_path), "--no-diagnosis"]) == 1
+    assert "diagnosis:" not in capsys.readouterr().out
 
 
 def test_a_precision_is_diagnosed_and_can_be_declared_to_the_judge(tmp_path):
