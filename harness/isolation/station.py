@@ -58,6 +58,7 @@ class Station(ABC):
     def __init__(self) -> None:
         #: Applied to each Subject that is about to be called.
         self.watched: Callable[[Subject], Subject] = lambda subject: subject
+        self._ready = cache(self._prepare)
 
     @abstractmethod
     def device(self) -> Device:
@@ -71,25 +72,29 @@ class Station(ABC):
     def subject(self, kernel: str, op: str) -> Subject:
         """The forward pass of a kernel that `plan` names."""
 
+    def _prepare(self, kernel: str, op: str, backward: bool = False) -> Subject:
+        subject = self.subject(kernel, op)
+        return self.watched(backward_of(subject) if backward else subject)
+
     def judge(self, test: KernelCase, seed: int) -> Entry:
-        subject = self.subject(test.kernel, test.op)
+        subject = self._ready(test.kernel, test.op)
         if test.case_id not in _cases(subject.op):
-            subject = backward_of(subject)
-        return Entry(**vars(judge(self.watched(subject), _cases(subject.op)[test.case_id], test.dtype, seed)))
+            subject = self._ready(test.kernel, test.op, backward=True)
+        return Entry(**vars(judge(subject, _cases(subject.op)[test.case_id], test.dtype, seed)))
 
     def diagnose(self, sheet: Sheet, seed: int) -> tuple[Finding, ...]:
-        subject = self.watched(self.subject(sheet.kernel, sheet.op))
+        subject = self._ready(sheet.kernel, sheet.op)
         has_gradients = any(entry.case_id not in _cases(subject.op) for entry in sheet.failures)
-        backward = self.watched(backward_of(subject)) if has_gradients else None
+        backward = self._ready(sheet.kernel, sheet.op, backward=True) if has_gradients else None
         found = diagnose(subject, sheet.dtype, seed, sheet.results, backward)  # type: ignore[arg-type]
         return tuple(Finding(**vars(diagnosis)) for diagnosis in found)
 
     def illustrate(self, sheet: Sheet, seed: int, found: Finding) -> Finding:
-        subject = self.watched(self.subject(sheet.kernel, sheet.op))
+        subject = self._ready(sheet.kernel, sheet.op)
         return illustrated(found, Inquiry(subject, sheet.dtype, seed, sheet.results))
 
     def curves(self, sheet: Sheet, seed: int) -> tuple[Curve, ...]:
-        return tuple(range_curves(self.watched(self.subject(sheet.kernel, sheet.op)), sheet.dtype, seed))
+        return tuple(range_curves(self._ready(sheet.kernel, sheet.op), sheet.dtype, seed))
 
 
 @cache
