@@ -6,6 +6,7 @@ import numpy as np
 
 from goldref.judge.call import Call, Outputs
 from goldref.judge.experiments import Experiment, Run
+from goldref.reference.formats import FORMATS
 from goldref.reference.schedules import CLASSIC_MUON, nanogpt_schedule, paper_schedule
 
 #: Every dtype holds it, and its reciprocal.
@@ -34,6 +35,10 @@ def _schedules(given: list[tuple[float, float, float]]) -> Iterator[tuple[str, s
     yield "convention", "it takes the steps in reverse", given[::-1]
     for words, schedule in fixed.items():
         yield "ignored-option", f"coefficients is not honoured: it uses {words}", schedule
+    for name in ("bfloat16", "float16"):
+        yield "precision", f"it holds the coefficients in {name}", FORMATS[name].round(np.array(given)).tolist()
+    for decimals in (2, 3, 4, 5):
+        yield "precision", f"it keeps {decimals} decimals of each coefficient", np.round(given, decimals).tolist()
     for factor in (1.01, 1.02):
         safer = [(a / factor, b / factor**3, c / factor**5) for a, b, c in given]
         yield "convention", f"it applies a safety factor of {factor} of its own", safer

@@ -38,6 +38,7 @@ DETECTIVES: tuple[Detective, ...] = (
     shape.shape,
     magnitude.magnitude,
     magnitude.overflow,
+    precision.needless_rounding,
     behaviour.interface,
 )
 #: For a failure whose budget would take minutes to draw again and again.

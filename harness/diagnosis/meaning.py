@@ -1,5 +1,6 @@
 """The kernel computes something else, correctly: another convention, an option left out, or a known misreading."""
 
+from collections import defaultdict
 from collections.abc import Iterable, Iterator
 from contextlib import suppress
 from typing import Any
@@ -10,6 +11,8 @@ from goldref.diagnosis.inquiry import Cause, Inquiry, Witness, same_bits
 from goldref.judge.call import Call
 from goldref.judge.experiments import Experiment, Suspicion
 from goldref.judge.verdict import FailureError, UnsupportedError, Verdict
+
+_CHEAP = 5e5
 
 
 def convention(inquiry: Inquiry, witness: Witness) -> Cause | None:
@@ -29,9 +32,18 @@ def convention(inquiry: Inquiry, witness: Witness) -> Cause | None:
 
 
 def _keeps_passes(inquiry: Inquiry, declared: Inquiry) -> bool:
-    """Whether ordinary cases that passed still do: with one head, say, a wrong layout can pass by accident."""
-    passed = [case for case in inquiry.cases_with(Verdict.PASS) if case.kind == "ordinary"]
-    return all(declared.examine(case)[0].verdict is not Verdict.FAIL for case in passed[:2])
+    """Whether cases that passed still do: with one head, say, a wrong layout can pass by accident."""
+    by_kind = defaultdict(list)
+    for case in inquiry.cases_with(Verdict.PASS):
+        if case.work <= _CHEAP:
+            by_kind[case.kind].append(case)
+    sample = (case for cases in by_kind.values() for case in cases[:: max(1, len(cases) // 2)])
+    return all(declared.examine(case)[0].verdict is not Verdict.FAIL for case in sample)
+
+
+def _is_telling(witness: Witness) -> bool:
+    """Whether its outputs are evidence of what was computed. NaN is the right answer to too many wrong questions."""
+    return witness.is_direct and witness.outputs is not None and bool(np.isfinite(witness.outputs[0]).any())
 
 
 def _is_cleared(inquiry: Inquiry, witness: Witness) -> bool:
@@ -79,7 +91,7 @@ def _by_experiment(inquiry: Inquiry, witness: Witness, suspicions: tuple[Suspici
 
 
 def misreading(inquiry: Inquiry, witness: Witness) -> Cause | None:
-    return _by_experiment(inquiry, witness, inquiry.subject.op.misreadings)
+    return _by_experiment(inquiry, witness, inquiry.subject.op.misreadings) if _is_telling(witness) else None
 
 
 def remedy(inquiry: Inquiry, witness: Witness) -> Cause | None:
@@ -112,15 +124,24 @@ def _changed(call: Call, name: str) -> Call:
 
 
 def _has_no_effect(inquiry: Inquiry, witness: Witness, name: str) -> bool:
-    """A small number that is used wrongly can look just like one that is left out."""
     return same_bits(inquiry.run(_changed(witness.call, name)), witness.outputs)
+
+
+def _could_be_fixed(inquiry: Inquiry, witness: Witness, name: str) -> bool:
+    """For an option that every call passes. A small number that is misused can look like one that is left out."""
+    value = witness.call[name]
+    if isinstance(value, float):
+        return _has_no_effect(inquiry, witness, name)
+    ordinary = [case for case in inquiry.cases_with(Verdict.PASS) if case.kind == "ordinary"][:3]
+    is_honoured_elsewhere = any(case.build(inquiry.dtype, 0)[name] == value for case in ordinary)
+    return witness.case.kind in ("ordinary", "option", "tail") or not is_honoured_elsewhere
 
 
 def ignored_option(inquiry: Inquiry, witness: Witness) -> Cause | None:
     """The outputs are the right ones for another value of an option."""
 
     def stand_in(other: Witness, only: str | None = None) -> tuple[str, str] | None:
-        if other.outputs is None or not other.is_direct:
+        if other.outputs is None or not _is_telling(other):
             return None
         for name, words, call in _other_values(inquiry, other.call):
             with suppress(ValueError):
@@ -132,11 +153,7 @@ def ignored_option(inquiry: Inquiry, witness: Witness) -> Cause | None:
     if not (found := stand_in(witness)):
         return None
     name, words = found
-    if (
-        isinstance(witness.call.options.get(name), float)
-        and name in inquiry.subject.op.required
-        and not _has_no_effect(inquiry, witness, name)
-    ):
+    if name in inquiry.subject.op.required and not _could_be_fixed(inquiry, witness, name):
         return None
     partners = [x for x in witness.call.options if x != name and x in inquiry.subject.op.features]
     needed = [x for x in partners if inquiry.passes(witness.call.without(x))]

@@ -7,7 +7,8 @@ import numpy as np
 
 from goldref.diagnosis.inquiry import Inquiry, Witness
 from goldref.judge.call import Call
-from goldref.reference.formats import DTYPES, Array
+from goldref.judge.draw import Draw
+from goldref.reference.formats import DTYPES, Array, widen
 
 _NUDGES = (0.031, 0.0071, 0.0013)
 #: How far the right answer may move, relative to its length, for the two calls to count as the same problem.
@@ -21,20 +22,24 @@ def correlation(x: Array, y: Array) -> float:
     return float(np.vdot(x, y)) / lengths if 0 < lengths < np.inf else 0.0
 
 
-def _nudged(call: Call, size: float) -> Call:
-    """One factor for all, so that ties, cancellations and common shifts stay as they are."""
-    floats = [name for name, x in call.tensors.items() if x.dtype in DTYPES.values()]
-    return call.with_(**{name: call.wide(name) * (1 - size) for name in floats})
+def _nudged(call: Call, size: float, *, unevenly: bool) -> Call:
+    """One factor for all leaves ties, cancellations and common shifts as they are. But a normalisation undoes it."""
+    draw = Draw("nudge", 0, call.dtype)
+    floats = {name: widen(x) for name, x in call.tensors.items() if x.dtype in DTYPES.values()}
+    return call.with_(
+        **{name: x * (1 - size * (draw.uniform(*x.shape) if unevenly else 1)) for name, x in floats.items()}
+    )
 
 
 def is_noise(inquiry: Inquiry, witness: Witness) -> bool | None:
     """Whether the witness's error is drawn anew by a nudge; None if that cannot be told."""
     if "noise" not in witness.memo:
-        witness.memo["noise"] = _is_noise(inquiry, witness)
+        evenly = _is_noise(inquiry, witness, unevenly=False)
+        witness.memo["noise"] = evenly if evenly is not False else bool(_is_noise(inquiry, witness, unevenly=True))
     return witness.memo["noise"]
 
 
-def _is_noise(inquiry: Inquiry, witness: Witness) -> bool | None:
+def _is_noise(inquiry: Inquiry, witness: Witness, *, unevenly: bool) -> bool | None:
     before = witness.comparison
     if before is None or before.nmse > _NEARBY**2:
         return None
@@ -44,7 +49,7 @@ def _is_noise(inquiry: Inquiry, witness: Witness) -> bool | None:
     if np.median(before.errors.rows[over] - _NEARBY * before.target.row_lengths[over]) > 0:
         return None  # Those rows are lost outright, which is no rounding.
     for size in _NUDGES:
-        call = _nudged(witness.call, size)
+        call = _nudged(witness.call, size, unevenly=unevenly)
         outputs = inquiry.run(call)
         after = outputs and inquiry.worst(call, outputs)
         if not after or after.target.name != before.target.name:

@@ -92,6 +92,18 @@ def precision(inquiry: Inquiry, witness: Witness) -> Cause | None:
     return None
 
 
+def needless_rounding(inquiry: Inquiry, witness: Witness) -> Cause | None:
+    """An answer that needs no rounding is off, but by no more than rounding."""
+
+    def is_slight(other: Witness) -> bool:
+        return other.result.check == "exact" and inquiry.passes(other.call, other.outputs)
+
+    if not is_slight(witness):
+        return None
+    text = f"something is held in fewer bits than the inputs have: {witness.case.id} needs no rounding, yet is slightly off"
+    return Cause("precision", text, is_slight)
+
+
 def _noise_in_words(sample: Sequence[Witness]) -> str:
     worst = max(x.comparison.ratio for x in sample if x.comparison)
     return (
