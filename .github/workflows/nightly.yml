@@ -56,7 +56,7 @@ jobs:
       - name: Run the full tier
         timeout-minutes: 240
         run: >-
-          .venv/bin/tox -e "$BACKEND" -- --tier=full --seed="$SEED"
+          .venv/bin/tox -e "$BACKEND" -- --tier=full --seed="$SEED" --curves
           --report="$REPORTS/$BACKEND.json" --report="$REPORTS/$BACKEND.xml"
       - name: Benchmark
         if: ${{ !cancelled() }}

@@ -144,3 +144,12 @@ def lost_bits(inquiry: Inquiry) -> Iterator[str]:
             if measured and measured[0][0] < FORMATS[inquiry.dtype].bits:
                 found.setdefault(str(_operand(measured)), []).append(channel.name)
         yield from (f"{' and '.join(names)} keep{'s' * (len(names) == 1)} {kept}" for kept, names in found.items())
+
+
+def truncated_sums(inquiry: Inquiry) -> Iterator[str]:
+    """In words, a float32 accumulator that truncates, unless the kernel declares that."""
+    if inquiry.subject.precision.accumulator_rounding == "nearest":
+        for channel in inquiry.subject.op.channels[:1]:
+            found = measure_accumulator(inquiry, channel)
+            if found and found.rounding == "truncate" and (found.bits or 0) >= FLOAT32.bits:
+                yield with_condition("its float32 sums are truncated, as a tensor core's are", found.when)

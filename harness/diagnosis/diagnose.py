@@ -29,6 +29,7 @@ DETECTIVES: tuple[Detective, ...] = (
     meaning.ignored_option,
     meaning.misreading,
     meaning.fixed_option,
+    magnitude.flushed_outputs,
     magnitude.plain_magnitude,
     precision.precision,
     wraparound.wraparound,

@@ -121,3 +121,20 @@ def overflow(inquiry: Inquiry, witness: Witness) -> Cause | None:
 
 def _is_finite(outputs: Outputs | None) -> bool:
     return outputs is not None and all(np.isfinite(x).all() for x in outputs)
+
+
+def flushed_outputs(inquiry: Inquiry, witness: Witness) -> Cause | None:
+    def is_flushed(other: Witness) -> bool:
+        """Whether all is well once its zeros are replaced by the subnormal numbers that belong there."""
+        if other.outputs is None or not other.is_direct:
+            return False
+        pairs = zip(inquiry.trial().expectation(other.call).targets, other.outputs, strict=True)
+        mended = (np.where((x == 0) & (abs(t.exact) <= t.format.smallest_normal), t.exact, x) for t, x in pairs)
+        return inquiry.passes(other.call, tuple(mended))
+
+    if not is_flushed(witness):
+        return None
+    least = FORMATS[inquiry.dtype].smallest_normal
+    return Cause(
+        "range", f"outputs below {least:.3g}, the subnormals of {inquiry.dtype}, come back as zero", is_flushed
+    )

@@ -6,7 +6,7 @@ from itertools import islice
 
 import numpy as np
 
-from goldref.diagnosis.bits import lost_bits
+from goldref.diagnosis.bits import lost_bits, truncated_sums
 from goldref.diagnosis.inquiry import Cause, Inquiry, Witness, varied
 from goldref.diagnosis.noise import is_noise
 from goldref.diagnosis.precision_fit import Fit, best_fits
@@ -72,11 +72,11 @@ def precision(inquiry: Inquiry, witness: Witness) -> Cause | None:
     may_be_noise = noisy or not votes or witness.result.check in ("exact", "bias")
     # Truncation errs one way, so it looks like a wrong factor rather than noise. The probe tells them apart.
     may_be_cut = all(x.comparison and x.comparison.nmse < _TRUNCATION_NMSE for x in sample[:1])
-    probed = "; ".join(lost_bits(inquiry)) if may_be_noise or may_be_cut else ""
+    probed = "; ".join([*lost_bits(inquiry)] or truncated_sums(inquiry)) if may_be_noise or may_be_cut else ""
     reruns = [witness, *varied(related, _RERUNS - 1)]
     fits = best_fits(inquiry, sample, noisy=may_be_noise or bool(probed)) if sample else []
     if probed:  # A measurement outranks a likeness.
-        fits = [fit for fit in fits if fit.is_exact or fit.precision.operands]
+        fits = [fit for fit in fits if fit.is_exact or fit.precision.operands or _truncates(fit)]
     for fit in [fit for fit in fits if noisy or probed or fit.is_exact or _is_consistent(fit, sample)][:3]:
         if 4 * (cleared := _cleared(inquiry, fit, reruns)) >= 3 * len(reruns):
             if fit.is_exact or _is_consistent(fit, sample):
@@ -92,6 +92,10 @@ def precision(inquiry: Inquiry, witness: Witness) -> Cause | None:
     return None
 
 
+def _truncates(fit: Fit) -> bool:
+    return fit.precision.accumulator_rounding == "truncate"
+
+
 def needless_rounding(inquiry: Inquiry, witness: Witness) -> Cause | None:
     """An answer that needs no rounding is off, but by no more than rounding."""
 
@@ -100,7 +104,7 @@ def needless_rounding(inquiry: Inquiry, witness: Witness) -> Cause | None:
 
     if not is_slight(witness):
         return None
-    text = f"something is held in fewer bits than the inputs have: {witness.case.id} needs no rounding, yet is slightly off"
+    text = f"something is held in too few bits: {witness.case.id} needs no rounding, yet is slightly off"
     return Cause("precision", text, is_slight)
 
 

@@ -17,11 +17,12 @@ def _group(records, heading):
 def _faults(faults):
     missed = [name for name, x in faults.items() if not x["failures"]]
     right = sum(x["is_right"] for x in faults.values())
-    unknown = sum(x["kind"] == "unknown" for x in faults.values())
+    unknown = Counter(x["is_right"] for x in faults.values() if x["kind"] == "unknown")
     lines = [
         f"caught: {len(faults) - len(missed)} of {len(faults)} planted faults",
         *(f"  MISSED {name}" for name in missed),
-        f"first diagnosis: {right} right, {unknown} unknown, {len(faults) - len(missed) - right - unknown} other",
+        f"first diagnosis: {right} right ({unknown[True]} of them `unknown`, for a fault of no kind), "
+        f"{unknown[False]} unknown, {len(faults) - len(missed) - right - unknown[False]} of another kind",
         *(f"  {name}: {x['diagnosis']}" for name, x in faults.items() if x["failures"] and not x["is_right"]),
     ]
     return lines, not missed and right >= LEAST_RIGHT * len(faults)
