@@ -15,8 +15,11 @@ class Subject:
     framework: str = "numpy"
     dtypes: tuple[str, ...] = FLOAT32 + HALVES
     precision: tuple[str, ...] = ()
-    #: Slow to run or to model, so the score gives it fewer seeds.
-    costly: bool = False
+
+    @property
+    def costly(self):
+        """Whether it compiles at every shape or needs budgets of its own, so that the score gives it fewer seeds."""
+        return self.framework == "jax" or bool(self.precision) or self.dtypes == HALVES
 
 
 def subjects_of(op):
