@@ -5,6 +5,15 @@ from ..plain.moe import Experts
 from .subject import FLOAT32, subjects_of
 
 
+class BaseTwo(Experts):
+    """Multiply the logits by log2(e) before the maximum is subtracted, and exponentiate in base two."""
+
+    def probabilities(self, logits):
+        scaled = logits * np.float32(np.log2(np.e))
+        weights = np.exp2(scaled - self.peak(scaled))
+        return weights / weights.sum(-1, keepdims=True)
+
+
 class Dense(Experts):
     """Run every expert on every token and keep the chosen. Among equal logits the highest index wins."""
 
@@ -63,6 +72,7 @@ subject = subjects_of("moe")
 SUBJECTS = [
     subject("grouped", Experts()),
     subject("grouped-narrow", TopKFirst(products.blocked, narrow=True)),
+    subject("exp2", BaseTwo()),
     subject("dense", Dense()),
     subject("dense-sequential-narrow", Dense(products.sequential, narrow=True)),
     subject("per-token", PerToken()),

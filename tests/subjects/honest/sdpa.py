@@ -32,6 +32,13 @@ class LastBlockFirst(OnlineAttention):
         return super().total(self.activation(weights))
 
 
+class Prescaled(Attention):
+    """Scale q before the product, and so round it to the input type, as eager attention often does."""
+
+    def scores(self, q, k, scale):
+        return self.product(q * scale, k.mT)
+
+
 class BaseTwo(OnlineAttention):
     """Fold the scale and log2(e) into a float32 q, and exponentiate in base two."""
 
@@ -82,6 +89,7 @@ SUBJECTS = [
     subject("naive", Normalised()),
     subject("normalised-narrow", Normalised(narrow=True), dtypes=HALVES),
     subject("unnormalised-narrow", Attention(narrow=True)),
+    subject("prescaled-narrow", Prescaled(narrow=True)),
     subject("sequential", Sequential(products.sequential)),
     subject("float64", Attention(working=np.float64)),
     subject("online-16", OnlineAttention(block=16)),
