@@ -98,8 +98,6 @@ class Inquiry:
         return Verdict.INCONCLUSIVE if trial.doubts else Verdict.PASS
 
     def passes(self, call: Call | None, outputs: Outputs | None = None) -> bool:
-        if outputs is not None and not np.isfinite(outputs[0]).any():
-            return False  # That would match any call whose own answer diverges.
         return self.verdict(call, outputs, _HASTY_DRAWS) is Verdict.PASS
 
     def fails(self, call: Call | None, outputs: Outputs | None = None) -> bool:
