@@ -4,8 +4,9 @@ The dtype under test is that of the weights, or of the keys and values. Everythi
 ggml aborts the process when shapes disagree, so each function checks them first.
 """
 
-from collections.abc import Iterator
-from functools import partial
+from collections.abc import Callable, Iterator
+from functools import partial, wraps
+from typing import Any
 
 import ggml
 import numpy as np
@@ -17,7 +18,6 @@ from goldref.kernels.backend import Kernel
 from goldref.kernels.shapes import delta_rule_shape, matmul_shape, moe_shape, sdpa_shape
 
 _DEVICES = {"cpu": "CPU", "cuda": "CUDA0", "metal": "MTL0", "vulkan": "Vulkan0"}
-_BLOCKS = "(q\\d_|mxfp4|mixed-).*"
 
 
 def matmul(device: str, a: Array, b: Array, *, quantization: str | None = None) -> Array:
@@ -144,6 +144,16 @@ def delta_rule(
     return out.reshape(v.shape).astype(q.dtype), final_state.reshape(state.shape)
 
 
+def _on_blocks_only(function: Callable[..., Array]) -> Callable[..., Array]:
+    @wraps(function)
+    def quantised(*arrays: Array, **options: Any) -> Array:
+        if not options.get("quantization"):
+            raise NotImplementedError("dense weights are judged apart, under the default precision")
+        return function(*arrays, **options)
+
+    return quantised
+
+
 def kernels(place: Place) -> Iterator[Kernel]:
     if not ((device := place.device(_DEVICES)) and open_device(device)):
         return
@@ -153,6 +163,6 @@ def kernels(place: Place) -> Iterator[Kernel]:
     conventions = {"state": "VK", "heads": "tiled", "epsilon": "clamp"}
     yield Kernel("ggml", "delta_rule", partial(delta_rule, device), conventions=conventions, limits={"V": "K"})
     # Against blocks it quantises the activations too.
-    blocks = partial(Kernel, "ggml-blocks", dtypes=("float32",), precision=("q8-activations",), quick_cases=_BLOCKS)
-    yield blocks("matmul", partial(matmul, device))
-    yield blocks("moe", partial(moe, device))
+    blocks = partial(Kernel, "ggml-blocks", dtypes=("float32",), precision=("q8-activations",))
+    yield blocks("matmul", _on_blocks_only(partial(matmul, device)))
+    yield blocks("moe", _on_blocks_only(partial(moe, device)))
