@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, TypeVar
 
 import numpy as np
 
-from goldref.diagnosis import behaviour, magnitude, meaning, precision, shape, wraparound
+from goldref.diagnosis import behaviour, conventions, magnitude, meaning, precision, shape, wraparound
 from goldref.diagnosis.finding import Diagnosis
 from goldref.diagnosis.gradients import diagnose_gradients
 from goldref.diagnosis.inquiry import Cause, Detective, Inquiry, Witness
@@ -25,7 +25,7 @@ DETECTIVES: tuple[Detective, ...] = (
     behaviour.side_effect,
     behaviour.unrepeatable,
     behaviour.layout,
-    meaning.convention,
+    conventions.convention,
     meaning.ignored_option,
     meaning.misreading,
     meaning.fixed_option,

@@ -1,6 +1,5 @@
-"""The kernel computes something else, correctly: another convention, an option left out, or a known misreading."""
+"""The kernel computes something else, correctly: an option left out, or a known misreading."""
 
-from collections import defaultdict
 from collections.abc import Iterable, Iterator
 from contextlib import suppress
 from typing import Any
@@ -12,42 +11,10 @@ from goldref.judge.call import Call
 from goldref.judge.experiments import Experiment, Suspicion
 from goldref.judge.verdict import FailureError, UnsupportedError, Verdict
 
-_CHEAP = 5e5
-
-
-def convention(inquiry: Inquiry, witness: Witness) -> Cause | None:
-    declared = inquiry.subject.conventions
-    for name, choices in inquiry.subject.op.conventions.items():
-        for choice in choices:
-            if choice == declared.get(name, choices[0]):
-                continue
-            conventions = {**declared, name: choice}
-            other = inquiry.declaring(conventions=conventions)
-            if other.examine(witness.case)[0].verdict is Verdict.PASS and _keeps_passes(inquiry, other):
-                text = (
-                    f"it follows the convention {name} = {choice}; declare conventions={conventions!r} if that is meant"
-                )
-                return Cause("convention", text, lambda x, other=other: _is_cleared(other, x))  # type: ignore[misc]
-    return None
-
-
-def _keeps_passes(inquiry: Inquiry, declared: Inquiry) -> bool:
-    """Whether cases that passed still do: with one head, say, a wrong layout can pass by accident."""
-    by_kind = defaultdict(list)
-    for case in inquiry.cases_with(Verdict.PASS):
-        if case.work <= _CHEAP:
-            by_kind[case.kind].append(case)
-    sample = (case for cases in by_kind.values() for case in cases[:: max(1, len(cases) // 2)])
-    return all(declared.examine(case)[0].verdict is not Verdict.FAIL for case in sample)
-
 
 def _is_telling(witness: Witness) -> bool:
     """Whether its outputs are evidence of what was computed. NaN is the right answer to too many wrong questions."""
     return witness.is_direct and witness.outputs is not None and bool(np.isfinite(witness.outputs[0]).any())
-
-
-def _is_cleared(inquiry: Inquiry, witness: Witness) -> bool:
-    return inquiry.examine(witness.case)[0].verdict is not Verdict.FAIL
 
 
 def _confirmed(

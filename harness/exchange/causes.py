@@ -4,7 +4,7 @@ from itertools import islice
 
 import numpy as np
 
-from goldref.diagnosis import meaning
+from goldref.diagnosis import conventions, meaning
 from goldref.diagnosis.diagnose import obscurity
 from goldref.diagnosis.finding import Diagnosis
 from goldref.diagnosis.inquiry import Cause, Detective, Inquiry, Witness, varied
@@ -38,7 +38,7 @@ def _ignored_option(inquiry: Inquiry, witness: Witness) -> Cause | None:
     return None if witness.case.kind in ("range", "routing") else meaning.ignored_option(inquiry, witness)
 
 
-_DETECTIVES: tuple[Detective, ...] = (meaning.convention, _ignored_option, meaning.misreading, _rounding)
+_DETECTIVES: tuple[Detective, ...] = (conventions.convention, _ignored_option, meaning.misreading, _rounding)
 
 
 def causes_in_outputs(inquiry: Inquiry) -> list[Diagnosis]:

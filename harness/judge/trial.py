@@ -118,7 +118,10 @@ class Trial:
         aligned = align(second, first)
         if not (mismatch := self.mismatch(call, aligned, first)):
             return
-        self.conforms(call, aligned, context=claim)
+        try:
+            self.conforms(call, aligned, context=claim)
+        except FailureError as failure:
+            raise FailureError(failure.check, str(failure), other) from None
         reruns = [(call, first), (other, second)] * _RERUNS
         if any(self.mismatch(again, self.run(again), earlier) for again, earlier in reruns):
             self.drifted(call, mismatch)

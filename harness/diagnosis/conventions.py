@@ -1,0 +1,53 @@
+"""The kernel is right under another of the op's conventions."""
+
+from collections import defaultdict
+
+from goldref.diagnosis.inquiry import Cause, Inquiry, Witness
+from goldref.judge.call import Call
+from goldref.judge.verdict import Verdict
+
+_CHEAP = 5e5
+_NEARLY_RIGHT = 0.1
+
+
+def convention(inquiry: Inquiry, witness: Witness) -> Cause | None:
+    declared = inquiry.subject.conventions
+    for name, choices in inquiry.subject.op.conventions.items():
+        for choice in choices:
+            if choice == declared.get(name, choices[0]):
+                continue
+            conventions = {**declared, name: choice}
+            other = inquiry.declaring(conventions=conventions)
+            if _reads_these_shapes(inquiry, witness) and _changes_shapes(inquiry, other, witness.call):
+                continue
+            if other.examine(witness.case)[0].verdict is Verdict.PASS and _keeps_passes(inquiry, other):
+                text = (
+                    f"it follows the convention {name} = {choice}; declare conventions={conventions!r} if that is meant"
+                )
+                return Cause("convention", text, lambda x, other=other: _is_cleared(other, x))  # type: ignore[misc]
+    return None
+
+
+def _reads_these_shapes(inquiry: Inquiry, witness: Witness) -> bool:
+    """Whether its layout is settled. Another would then hand it shapes that do not fit, and native code may crash."""
+    passed, failed = (sum(x.kind == "ordinary" for x in inquiry.cases_with(v)) for v in (Verdict.PASS, Verdict.FAIL))
+    return passed > failed or bool(witness.comparison and witness.comparison.nmse < _NEARLY_RIGHT)
+
+
+def _changes_shapes(inquiry: Inquiry, other: Inquiry, call: Call) -> bool:
+    before, after = (x.subject.op.to_kernel(call, x.subject.conventions).arrays for x in (inquiry, other))
+    return any(before[name].shape != after[name].shape for name in before)
+
+
+def _keeps_passes(inquiry: Inquiry, declared: Inquiry) -> bool:
+    """Whether cases that passed still do: with one head, say, a wrong layout can pass by accident."""
+    by_kind = defaultdict(list)
+    for case in inquiry.cases_with(Verdict.PASS):
+        if case.work <= _CHEAP:
+            by_kind[case.kind].append(case)
+    sample = (case for cases in by_kind.values() for case in cases[:: max(1, len(cases) // 2)])
+    return all(declared.examine(case)[0].verdict is not Verdict.FAIL for case in sample)
+
+
+def _is_cleared(inquiry: Inquiry, witness: Witness) -> bool:
+    return inquiry.examine(witness.case)[0].verdict is not Verdict.FAIL
