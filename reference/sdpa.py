@@ -103,7 +103,8 @@ def sdpa(
         out = ar.matmul(ar.store(PROBABILITIES, ar.exp(ar.store(EXPONENT, scores - log_sum_exp))), v)
     else:
         out = ar.store(WEIGHTED_SUM, ar.matmul(ar.store(PROBABILITIES, weights[..., : v.shape[2]]), v)) / total
-    return ar.store(OUTPUT, out if empty_rows == "mean" else np.where(empty, ar.lift(0), out))
+    # The mean comes of a finite stand-in for minus infinity, and a sink outweighs any number of those.
+    return ar.store(OUTPUT, out if empty_rows == "mean" and sinks is None else np.where(empty, ar.lift(0), out))
 
 
 def _scaled_products(ar: Arithmetic, q: Array, k: Array, scale: float, form: str) -> Array:

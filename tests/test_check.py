@@ -164,5 +164,5 @@ def test_bad_arguments_are_named(op, kernel, keywords, words):
 
 def test_a_missing_extra_is_named(monkeypatch, capsys):
     monkeypatch.setattr("goldref.registry.find_spec", lambda name: None)
-    assert main(["check", "wgsl", "--op", "matmul", "--backend", "vulkan"]) == 2
+    assert main(["check", "wgsl", "--op", "matmul", "--backend", "vulkan", "--no-isolation"]) == 2
     assert 'pip install ".[vulkan]"' in capsys.readouterr().err

@@ -4,6 +4,7 @@ import os
 import shlex
 import signal
 import subprocess
+import sys
 from pathlib import Path
 
 import pytest
@@ -123,13 +124,11 @@ def is_alive(pid):
 
 def stalled(command):
     environment = os.environ | {"TOY_KERNELS": "stalling"}
-    process = subprocess.Popen(command, env=environment, start_new_session=True, preexec_fn=_heed_interrupts)
+    # A shell starts background jobs with SIGINT ignored, and a preexec_fn would fork a process that has JAX's threads.
+    heeding = "import os, signal as s, sys; s.signal(s.SIGINT, s.SIG_DFL); os.execvp(sys.argv[1], sys.argv[1:])"
+    process = subprocess.Popen([sys.executable, "-c", heeding, *command], env=environment, start_new_session=True)
     wait_until(lambda: Path("stalled").exists() or process.poll() is not None)
     return process, int(Path("stalled").read_text())
-
-
-def _heed_interrupts():
-    signal.signal(signal.SIGINT, signal.SIG_DFL)  # A shell starts background jobs with it ignored.
 
 
 @pytest.mark.parametrize(
