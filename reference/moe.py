@@ -88,6 +88,8 @@ def moe(
         b_gate, b_up, b_down: [E, I], [E, I] and [E, H]; the routed experts' biases.
         experts: [T, top_k]; how to break ties, if not as `choose_experts` does.
     """
+    if scoring not in ("softmax", "sigmoid") or activation not in ("swiglu", "gpt-oss"):
+        raise ValueError(f"unknown scoring {scoring!r} or activation {activation!r}")
     if experts is None:
         experts = choose_experts(router_logits, top_k, scoring, selection_bias, groups)
     weights = _routing_weights(ar, router_logits, experts, scoring, renormalize)

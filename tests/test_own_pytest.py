@@ -81,7 +81,7 @@ def test_in_the_users_own_run(pytester, workers):
             found[test[1]] = outcome[0]
     assert found == OUTCOMES
     run.stdout.fnmatch_lines(["*over its budget*", "*diagnosis: ignored-option: causal is ignored*"])
-    run.stdout.fnmatch_lines(["*unsupported: its signature lacks mask, sinks*"])
+    run.stdout.fnmatch_lines(["*unsupported: its signature lacks mask*"])
 
 
 @pytest.mark.parametrize(

@@ -32,7 +32,13 @@ def interface(inquiry: Inquiry, witness: Witness) -> Cause | None:
     kind = "shape" if check == "shape" else "interface"
     if check == "dtype" and witness.result.message.partition("\n")[0].endswith("to float32"):
         kind = "interface" if " is float64" in witness.result.message else "precision"
-    return Cause(kind, _headline(witness), lambda other: other.result.check == check)
+    text = _headline(witness)
+    if check == "exception" and not inquiry.cases_with(Verdict.PASS):
+        text += (
+            f". No case passed: if it takes no {inquiry.subject.framework} arrays, declare its `framework`; "
+            "if it takes only some sizes, its `limits`"
+        )
+    return Cause(kind, text, lambda other: other.result.check == check)
 
 
 def _disagree(inquiry: Inquiry, call: Call, first: Outputs | None, second: Outputs | None) -> bool:

@@ -41,10 +41,7 @@ class Program(Subject):
         return feature in self.features
 
     def invoke(self, call: Call) -> tuple[Any, ...]:
-        if lacking := [name for name in call.options if name in self.op.features and not self.supports(name)]:
-            raise UnsupportedError(f"its features lack {lacking[0]}")
-        if self.limits and (limit := self.size_limits.broken_by(self.op.sizes_of(call))):
-            raise UnsupportedError(f"the case cannot keep its limit: {limit}")
+        self.require_support(call, "its features lack")
         if call.layouts:
             raise UnsupportedError("a file cannot hold a view, or the memory around an array")
         return self.answer(self.op.to_kernel(call, self.conventions), self.wanted(call))

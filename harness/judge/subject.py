@@ -12,15 +12,15 @@ from typing import Any
 import numpy as np
 
 from goldref.errors import UsageError, require_choice
+from goldref.judge.argument import Argument
 from goldref.judge.call import Call, Outputs
 from goldref.judge.case import Case
 from goldref.judge.frameworks import Framework, load_framework
-from goldref.judge.layouts import place
 from goldref.judge.limits import Limits, LimitsSpec
 from goldref.judge.op import Conventions, Op, OutputSpec
 from goldref.judge.verdict import FailureError, UnsupportedError
 from goldref.kernels.backend import Kernel
-from goldref.reference.formats import DTYPES, Array
+from goldref.reference.formats import DTYPES
 from goldref.reference.precision import Precision, PrecisionSpec
 
 _DIRTY_BYTES = 1 << 24
@@ -131,19 +131,24 @@ class Subject:
         """False if the case is about an extension that it does not name. Such a case is run only when asked for."""
         return all(self.supports(name) for name in case.options if name in self.op.extensions)
 
-    def invoke(self, call: Call) -> tuple[Any, ...]:
-        """Call the kernel on fresh copies, see that they come back unchanged, and return its own arrays."""
+    def require_support(self, call: Call, lacks: str = "its signature lacks") -> None:
+        """Raise UnsupportedError for the first reason only, so that a report has few to list."""
         if call.dtype not in self.dtypes:
             raise UnsupportedError(f"{call.dtype} is not among its dtypes")
-        if lacking := [name for name in call.options if name in self.op.features and not self.supports(name)]:
-            raise UnsupportedError(f"its signature lacks {', '.join(lacking)}")
+        for name in self.op.features:
+            if name in call.options and not self.supports(name):
+                raise UnsupportedError(f"{lacks} {name}")
         if self.limits and (limit := self.size_limits.broken_by(self.op.sizes_of(call))):
             raise UnsupportedError(f"the case cannot keep its limit: {limit}")
+
+    def invoke(self, call: Call) -> tuple[Any, ...]:
+        """Call the kernel on fresh copies, see that they come back unchanged, and return its own arrays."""
+        self.require_support(call)
         if call.layouts and not self.arrays.has_views:
             raise UnsupportedError(f"{self.framework} has no strided views")
 
         given = self.op.to_kernel(call, self.conventions)
-        arguments = {name: _Argument(self.arrays, x, call.layouts.get(name)) for name, x in given.tensors.items()}
+        arguments = {name: Argument(self.arrays, x, call.layouts.get(name)) for name, x in given.tensors.items()}
         scalars = deepcopy(given.scalars)
         keywords = self._named_features | scalars | {name: argument.value for name, argument in arguments.items()}
         positional = [keywords.pop(name) for name in given.arrays]
@@ -194,26 +199,3 @@ class Subject:
             if x.dtype != DTYPES[spec.dtype]:
                 raise FailureError("dtype", f"{spec.name} is {x.dtype.name}; cast it to {spec.dtype}", call)
         return arrays
-
-
-class _Argument:
-    """One array as the kernel gets it, and the means to tell whether the kernel wrote to it."""
-
-    def __init__(self, framework: Framework, x: Array, layout: str | None) -> None:
-        self._framework, self._shape = framework, x.shape
-        if layout is None:
-            self._original, self._buffer = x, framework.put(x)
-            self.value = self._buffer
-        else:
-            self._original, strides, offset = place(x, layout)
-            self._buffer = framework.put(self._original)
-            self.value = framework.view(self._buffer, x.shape, strides, offset)
-
-    def is_intact(self) -> bool:
-        try:
-            now = self._framework.get(self._buffer)
-        except RuntimeError:  # JAX deletes a donated array.
-            return False
-        bits = f"u{now.itemsize}"
-        same_type = now.dtype == self._original.dtype and tuple(self.value.shape) == self._shape
-        return same_type and np.array_equal(now.view(bits), self._original.view(bits))

@@ -1,0 +1,30 @@
+"""An array on loan to a kernel."""
+
+import numpy as np
+
+from goldref.judge.frameworks import Framework
+from goldref.judge.layouts import place
+from goldref.reference.formats import Array
+
+
+class Argument:
+    """One array as the kernel gets it, and the means to tell whether the kernel wrote to it."""
+
+    def __init__(self, framework: Framework, x: Array, layout: str | None) -> None:
+        self._framework, self._shape = framework, x.shape
+        if layout is None:
+            self._original, self._buffer = x, framework.put(x)
+            self.value = self._buffer
+        else:
+            self._original, strides, offset = place(x, layout)
+            self._buffer = framework.put(self._original)
+            self.value = framework.view(self._buffer, x.shape, strides, offset)
+
+    def is_intact(self) -> bool:
+        try:
+            now = self._framework.get(self._buffer)
+        except RuntimeError:  # JAX deletes a donated array.
+            return False
+        bits = f"u{now.itemsize}"
+        same_type = now.dtype == self._original.dtype and tuple(self.value.shape) == self._shape
+        return same_type and np.array_equal(now.view(bits), self._original.view(bits))
