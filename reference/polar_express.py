@@ -20,8 +20,9 @@ POLYNOMIAL = Site("polynomial", Role.ACTIVATION)
 SITES = (SQUARES, SCALAR, ITERATE, GRAM, POWER, TERM, POLYNOMIAL, OUTPUT)
 
 #: "gram" builds b A + c A^2; "horner" applies A to X twice; "narrow-scalars" is "gram" with the norm and the
-#: coefficients in the input dtype, which is what JAX, MLX and NumPy make of a Python scalar.
-FORMS = ("gram", "horner", "narrow-scalars")
+#: coefficients in the input dtype, which is what JAX, MLX and NumPy make of a Python scalar; "powers" adds
+#: b (A X) and c (A (A X)), whose large terms cancel only after they are rounded.
+FORMS = ("gram", "horner", "narrow-scalars", "powers")
 
 
 def polar_express(
@@ -57,6 +58,9 @@ def polar_express(
         if form == "horner":
             inner = ar.store(TERM, b * x) + ar.store(TERM, c * ar.store(POWER, ar.matmul(gram, x)))
             correction = ar.matmul(gram, ar.store(POLYNOMIAL, inner))
+        elif form == "powers":
+            once = ar.store(POWER, ar.matmul(gram, x))
+            correction = ar.store(TERM, b * once) + ar.store(TERM, c * ar.store(POWER, ar.matmul(gram, once)))
         else:
             inner = ar.store(TERM, b * gram) + ar.store(TERM, c * ar.store(POWER, ar.matmul(gram, gram)))
             correction = ar.matmul(ar.store(POLYNOMIAL, inner), x)

@@ -20,6 +20,13 @@ class Horner(Polar):
         return a * x + self.product(gram, b * x + c * self.product(gram, x))
 
 
+class Powers(Polar):
+    def step(self, x, a, b, c):
+        gram = self.gram(x)
+        once = self.product(gram, x)
+        return a * x + b * once + c * self.product(gram, once)
+
+
 class Sequential(Polar):
     def squares(self, x):
         return np.cumsum((x * x).reshape(*x.shape[:-2], 1, -1), -1)[..., -1:]
@@ -70,6 +77,7 @@ SUBJECTS = [
     subject("untransposed-narrow", Untransposed(narrow=True)),
     subject("horner", Horner()),
     subject("horner-narrow", Horner(products.pairwise, narrow=True)),
+    subject("powers-narrow", Powers(narrow=True)),
     subject("sequential", Sequential(products.sequential)),
     subject("float64", Polar(working=np.float64)),
     subject("torch", torch_polar, framework="torch"),
