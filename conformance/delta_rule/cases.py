@@ -96,20 +96,29 @@ def ranges() -> Iterator[Case]:
     yield case("l2norm-zero-keys", f.some_zero_keys, l2norm=True)
 
 
+def _with_options(chosen: tuple[str, ...], suffix: str = "", **sizes: Any) -> Case:
+    available: dict[str, dict[str, Any]] = {
+        "scale": {"scale": 0.73},
+        "state": {"initial_state": f.state(3 if "packed" in chosen else 0)},
+        "l2norm": {"l2norm": True},
+        "packed": {"cu_seqlens": f.offsets(11, 1, 25)},
+        "grouped": {"Hv": 6},
+    }
+    merged = {key: value for name in chosen for key, value in available[name].items()}
+    family = f.with_norms(3) if "l2norm" in chosen else f.normal
+    return _case.hunting("option")("-".join(chosen) + suffix, family, **sizes | merged)
+
+
 def options() -> Iterator[Case]:
     case = _case.hunting("option")
     names = ("scale", "state", "l2norm", "packed", "grouped")
     for count in (1, 2, len(names)):
-        for chosen in combinations(names, count):
-            available: dict[str, dict[str, Any]] = {
-                "scale": {"scale": 0.73},
-                "state": {"initial_state": f.state(3 if "packed" in chosen else 0)},
-                "l2norm": {"l2norm": True},
-                "packed": {"cu_seqlens": f.offsets(11, 1, 25)},
-                "grouped": {"Hv": 6},
-            }
-            merged = {key: value for name in chosen for key, value in available[name].items()}
-            yield case("-".join(chosen), f.with_norms(3) if "l2norm" in chosen else f.normal, **merged)
+        yield from map(_with_options, combinations(names, count))
+    # Kernels have one path for a single token and another for whole chunks, and each can forget an option.
+    unpacked = ("scale", "state", "l2norm", "grouped")
+    for chosen in (*combinations(unpacked, 1), unpacked):
+        yield _with_options(chosen, "-one-token", T=1, B=2)
+        yield _with_options(chosen, "-whole-chunks", T=128, K=8, V=8)
     yield case("short-keys-without-l2norm", f.with_norms(0.6))
     yield case("long-keys-without-l2norm", f.with_norms(1.3))
     yield case("l2norm-decode", f.with_norms(3), T=1, B=2, l2norm=True, scale=0.73)

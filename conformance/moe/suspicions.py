@@ -12,6 +12,10 @@ from goldref.reference.moe import top_experts
 _WEIGHTS = ("w_gate", "w_up", "w_down")
 _BY_EXPERT = {"selection_bias", "groups", "b_gate", "b_up", "b_down"}
 _QUICK_GELU = 1.702
+#: An expert is crowded at this many times the mean load, if that is more than a few tokens.
+_CROWDED, _FEW = 2, 8
+_MOST_ALONE = 400
+_MANY_EXPERTS = 64
 
 
 def misreadings(call: Call, outputs: Outputs, run: Run) -> Iterator[Experiment]:
@@ -37,7 +41,13 @@ def remedies(call: Call, outputs: Outputs, run: Run) -> Iterator[Experiment]:
         yield rerun("routing", "it is wrong on tied logits, and right once the ties are broken", untied)
     raised = call.with_(router_logits=logits - ordered[:, :1] + 1)
     yield rerun("range", "it depends on a common shift of the logits: it is right when they start at 1", raised)
-    used = np.unique(top_experts(logits, top_k))
-    if len(used) < logits.shape[-1] and not call.options.keys() & _BY_EXPERT:
+    used, loads = np.unique(top_experts(logits, top_k), return_counts=True)
+    is_crowded = loads.max() > max(_CROWDED * loads.sum() / logits.shape[-1], _FEW)
+    if is_crowded and len(logits) <= _MOST_ALONE:
+        alone = [run(call.with_(x=call["x"][[t]], router_logits=logits[[t]]))[0] for t in range(len(logits))]
+        text = "it is wrong when many tokens choose one expert, and right for each token alone: is there a capacity?"
+        yield Experiment("routing", text, call, (np.concatenate(alone),))
+    # Fewer experts would also cure a limit on their number, which is a matter of shape.
+    if len(used) < logits.shape[-1] <= _MANY_EXPERTS and not call.options.keys() & _BY_EXPERT:
         busy = call.with_(router_logits=logits[:, used], **{name: call[name][used] for name in _WEIGHTS})
         yield rerun("routing", "it is wrong when an expert gets no token, and right without the idle experts", busy)

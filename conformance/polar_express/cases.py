@@ -150,7 +150,10 @@ def shapes() -> Iterator[Case]:
     # A kernel may honestly build the M x M Gram matrix of a tall input, so tall inputs stay moderate.
     for length in (256, 513):
         yield case(f"edge-M{length}", f.heavy_edges, M=length, N=6, **_GENTLE)
-    yield _case.hunting("index-overflow")("over-65536-elements", batch=(3,), M=8, N=2900, **_GENTLE | {"steps": 1})
+    case, one_step = _case.hunting("index-overflow"), _GENTLE | {"steps": 1}
+    yield case("over-65536-elements", batch=(3,), M=8, N=2900, **one_step)
+    yield case("over-65536-elements-in-one-matrix", M=6, N=23_003, **one_step)
+    yield case("over-65536-elements-square", M=260, N=300, **one_step)
 
 
 def memory() -> Iterator[Case]:

@@ -1,7 +1,6 @@
 """The cases of sdpa, by the kind of fault that they hunt."""
 
 from collections.abc import Iterator
-from itertools import combinations
 from typing import Any
 
 from goldref.conformance import edges
@@ -20,22 +19,11 @@ from goldref.conformance.invariants import (
 from goldref.conformance.sdpa import families as f
 from goldref.conformance.sdpa import invariants, masks
 from goldref.conformance.sdpa.model_shapes import model_shapes
+from goldref.conformance.sdpa.option_cases import options, options_by_path
 from goldref.judge.case import Case, CaseMaker
 
 _case = CaseMaker("sdpa", f.normal, f.Sizes())
 _ONE_HEAD: dict[str, Any] = {"Hq": 1, "Hkv": 1}
-
-#: Each at a value that is no default and that changes the answer.
-_OPTIONS: dict[str, dict[str, Any]] = {
-    "causal": {"causal": True},
-    "boolean-mask": {"mask": masks.scattered()},
-    "additive-mask": {"mask": masks.additive(masks.scattered())},
-    "window": {"window": (11, 4)},
-    "softcap": {"softcap": 1.75},
-    "sinks": {"sinks": masks.sinks()},
-    "scale": {"scale": 0.41},
-    "grouped": {"Hq": 6, "Hkv": 2},
-}
 
 
 def ordinary() -> Iterator[Case]:
@@ -144,31 +132,6 @@ def masking() -> Iterator[Case]:
     yield case("junk-outside-window", procedure=hidden, Lk=200, window=(9, 3))
 
 
-def options() -> Iterator[Case]:
-    case = _case.hunting("option")
-    for name, option in _OPTIONS.items():
-        yield case(name, **option)
-    for count, tier in ((2, "quick"), (3, "full")):
-        for names in combinations(_OPTIONS, count):
-            if not {"boolean-mask", "additive-mask"} <= set(names):
-                merged = {key: value for name in names for key, value in _OPTIONS[name].items()}
-                yield case("-".join(names), D=16, tier=tier, **merged)
-    everything = {key: value for option in _OPTIONS.values() for key, value in option.items()}
-    yield case("every-option", B=2, D=16, **everything)
-    yield case("every-option-decode", B=2, Lq=1, Lk=300, D=16, **everything)
-    for name in ("boolean-mask", "additive-mask", "window", "softcap", "sinks", "scale"):
-        yield case(f"{name}-decode", Lq=1, Lk=300, D=16, **_OPTIONS[name])
-    yield case("scale-zero", scale=0.0)
-    yield case("scale-negative", scale=-0.2)
-    yield case("softcap-wide", f.peaked, softcap=30.0)
-    for left, right in ((0, 5), (5, 0), (64, 0), (100, 70), (500, 500)):
-        yield case(f"window-{left}-{right}", Lq=150, Lk=150, D=8, window=(left, right), **_ONE_HEAD)
-    for axes in ("QK", "B11K", "1HQK", "B1QK", "HQK", "K"):
-        yield case(f"mask-{axes}", B=2, D=16, mask=masks.scattered(axes))
-    for axes in ("QK", "1H1K", "B1QK"):
-        yield case(f"bias-{axes}", B=2, D=16, mask=masks.bias(axes))
-
-
 def shapes() -> Iterator[Case]:
     case = _case.hunting("mapping")
     for query_heads, key_heads in ((4, 1), (4, 2), (6, 3), (14, 2), (32, 8)):
@@ -217,4 +180,4 @@ def memory() -> Iterator[Case]:
     yield case("row-alone-and-in-batch", procedure=alone_and_together("q", "k", "v"), B=3, Lq=4)
 
 
-GROUPS = (ordinary, precision, ranges, masking, options, shapes, memory, model_shapes)
+GROUPS = (ordinary, precision, ranges, masking, options, options_by_path, shapes, memory, model_shapes)

@@ -6,12 +6,16 @@ import numpy as np
 
 from goldref.diagnosis.inquiry import Cause, Inquiry, Witness, same_bits
 from goldref.judge.call import Call, Outputs
+from goldref.judge.case import Case
 from goldref.judge.expectation import DRAWS
 from goldref.judge.verdict import Verdict
 
 _REPEATS = 3
 #: For a failure that did not come back, and so may be a rare race.
 _PATIENT_REPEATS = 60
+#: Sizes from this one up are lengths and widths, which can grow freely, unlike numbers of heads.
+_ROOMY = 8
+_ODD_STEP = 11
 
 
 def _headline(witness: Witness) -> str:
@@ -85,6 +89,28 @@ def unrepeatable(inquiry: Inquiry, witness: Witness) -> Cause | None:
     for case in inquiry.cases_with(Verdict.PASS)[:2]:
         if inquiry.examine(case, DRAWS)[0].verdict is Verdict.FAIL:
             return cause("state", f"{case.id} passed at first, and fails after other calls: {advice}")
+    return None
+
+
+def cached_by_shape(inquiry: Inquiry, witness: Witness) -> Cause | None:
+    """At sizes that it has never met, whichever of two calls comes first is right, and the other wrong."""
+    case = replace(witness.case, golden=False)
+    if not witness.is_direct:
+        return None
+    twins = [
+        x for x in inquiry.cases_with(Verdict.PASS) if x.sizes == case.sizes and x.options.keys() == case.options.keys()
+    ]
+
+    def only_the_first_is_right(step: int, *pair: tuple[Case, int]) -> bool:
+        larger = {name: x + step for name, x in case.sizes._asdict().items() if isinstance(x, int) and x >= _ROOMY}
+        first, second = (inquiry.build(x.resized(**larger), reseed) for x, reseed in pair)
+        return inquiry.passes(first) and inquiry.fails(second)
+
+    for number, other in enumerate([case, *twins[:1]]):
+        step, pair = _ODD_STEP * (2 * number + 1), ((case, 0), (other, 1))
+        if only_the_first_is_right(step, *pair) and only_the_first_is_right(step + _ODD_STEP, *reversed(pair)):
+            text = "only its first call at each shape is right: look for something that is cached by shape"
+            return Cause("state", text, lambda x: x.result.check != "side-effect")
     return None
 
 

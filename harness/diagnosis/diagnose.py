@@ -25,6 +25,7 @@ DETECTIVES: tuple[Detective, ...] = (
     behaviour.side_effect,
     behaviour.unrepeatable,
     behaviour.layout,
+    behaviour.cached_by_shape,
     conventions.convention,
     meaning.ignored_option,
     meaning.misreading,
@@ -36,6 +37,7 @@ DETECTIVES: tuple[Detective, ...] = (
     shape.shape_pattern,
     meaning.remedy,
     meaning.misapplied_option,
+    meaning.clashing_options,
     shape.shape,
     magnitude.magnitude,
     magnitude.overflow,
@@ -66,6 +68,7 @@ def causes(inquiry: Inquiry) -> list[Diagnosis]:
     unexplained = list(inquiry.witnesses)
     found: dict[str, Diagnosis] = {}
     dead_ends: list[Witness] = []
+    slight: set[str] = set()
     with np.errstate(all="ignore"):
         for _ in range(_INVESTIGATIONS):
             untried = [witness for witness in unexplained if witness not in dead_ends]
@@ -80,12 +83,15 @@ def causes(inquiry: Inquiry) -> list[Diagnosis]:
             # One cause can be confirmed in two ways, whose texts then differ only after the colon.
             first = found.get(claim := cause.text.partition(":")[0], Diagnosis(cause.kind, cause.text))
             found[claim] = replace(first, case_ids=(*first.case_ids, *(other.case.id for other in explained)))
+            slight |= {first.text} if cause.is_slight else set()
             unexplained = [other for other in unexplained if other not in explained]
         if unexplained:
             text = _observations(min(unexplained, key=obscurity))
             found[text] = Diagnosis("unknown", text, tuple(witness.case.id for witness in unexplained))
     # A cause that was confirmed leads, unless it is a side-show beside what was not.
-    return sorted(found.values(), key=lambda x: -len(x.case_ids) / (8 if x.kind == "unknown" else 1))
+    return sorted(
+        found.values(), key=lambda x: -len(x.case_ids) / (8 if x.kind == "unknown" or x.text in slight else 1)
+    )
 
 
 def _investigate(inquiry: Inquiry, witness: Witness) -> Cause | None:

@@ -154,6 +154,8 @@ class Cause(NamedTuple):
     text: str
     #: Whether another failure is put down to it.
     explains: Callable[[Witness], bool]
+    #: Whether its failures are within rounding, and so may be a mere by-product of another cause.
+    is_slight: bool = False
 
 
 #: Looks for one sort of cause behind one failure.

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterable, Iterator
 from contextlib import suppress
+from itertools import combinations
 from typing import Any
 
 import numpy as np
@@ -164,4 +165,15 @@ def misapplied_option(inquiry: Inquiry, witness: Witness) -> Cause | None:
         if failed > max(passed, 1) and is_cured(witness, name):
             text = f"{name} is not honoured: {failed} of the {failed + passed} cases that use it fail, and pass without"
             return Cause("ignored-option", f"{text} it", lambda other, name=name: is_cured(other, name))  # type: ignore[misc]
+    return None
+
+
+def clashing_options(inquiry: Inquiry, witness: Witness) -> Cause | None:
+    """A plain case fails with two options, and passes with either alone."""
+    if witness.case.kind != "option" or not witness.is_direct:
+        return None
+    for pair in combinations([name for name in inquiry.subject.op.features if name in witness.call.options], 2):
+        if all(inquiry.passes(witness.call.without(name)) for name in pair):
+            text = f"{' and '.join(pair)} are not honoured together: {witness.case.id} passes with either alone"
+            return Cause("ignored-option", text, lambda other, pair=pair: other.case.options.keys() >= set(pair))  # type: ignore[misc]
     return None

@@ -11,6 +11,8 @@ from goldref.judge.draw import Draw
 from goldref.reference.formats import DTYPES, Array, widen
 
 _NUDGES = (0.031, 0.0071, 0.0013)
+_SHOVES = (0.13, 0.09)
+_TINY_NMSE = 1e-6
 #: How far the right answer may move, relative to its length, for the two calls to count as the same problem.
 _NEARBY = 0.3
 _FEWEST_ELEMENTS = 16
@@ -35,11 +37,19 @@ def is_noise(inquiry: Inquiry, witness: Witness) -> bool | None:
     """Whether the witness's error is drawn anew by a nudge; None if that cannot be told."""
     if "noise" not in witness.memo:
         evenly = _is_noise(inquiry, witness, unevenly=False)
-        witness.memo["noise"] = evenly if evenly is not False else bool(_is_noise(inquiry, witness, unevenly=True))
+        witness.memo["noise"] = evenly if evenly is not False else _is_noise_after_all(inquiry, witness)
     return witness.memo["noise"]
 
 
-def _is_noise(inquiry: Inquiry, witness: Witness, *, unevenly: bool) -> bool | None:
+def _is_noise_after_all(inquiry: Inquiry, witness: Witness) -> bool:
+    if _is_noise(inquiry, witness, unevenly=True):
+        return True
+    # A fast approximation errs smoothly but very little, and it takes a longer step to draw its errors anew.
+    is_tiny = witness.comparison is not None and witness.comparison.nmse < _TINY_NMSE
+    return is_tiny and bool(_is_noise(inquiry, witness, unevenly=False, sizes=_SHOVES))
+
+
+def _is_noise(inquiry: Inquiry, witness: Witness, *, unevenly: bool, sizes: tuple[float, ...] = _NUDGES) -> bool | None:
     before = witness.comparison
     if before is None or before.nmse > _NEARBY**2:
         return None
@@ -48,7 +58,7 @@ def _is_noise(inquiry: Inquiry, witness: Witness, *, unevenly: bool) -> bool | N
         return None
     if np.median(before.errors.rows[over] - _NEARBY * before.target.row_lengths[over]) > 0:
         return None  # Those rows are lost outright, which is no rounding.
-    for size in _NUDGES:
+    for size in sizes:
         call = _nudged(witness.call, size, unevenly=unevenly)
         outputs = inquiry.run(call)
         after = outputs and inquiry.worst(call, outputs)

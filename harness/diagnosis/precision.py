@@ -105,7 +105,7 @@ def needless_rounding(inquiry: Inquiry, witness: Witness) -> Cause | None:
     if not is_slight(witness):
         return None
     text = f"something is held in too few bits: {witness.case.id} needs no rounding, yet is slightly off"
-    return Cause("precision", text, is_slight)
+    return Cause("precision", text, is_slight, is_slight=True)
 
 
 def _noise_in_words(sample: Sequence[Witness]) -> str:
