@@ -21,6 +21,7 @@ _RERUNS = 10
 _JUMP = 8.0
 #: Well above what cutting both operands to bfloat16 gives.
 _TRUNCATION_NMSE = 1e-3
+_GROSS_NMSE = 1e-4
 
 #: Settings that are known to lower float32 products, by framework.
 _SWITCHES = {
@@ -65,6 +66,10 @@ def precision(inquiry: Inquiry, witness: Witness) -> Cause | None:
         return None
     related = [other for other in inquiry.witnesses if _could_be_rounding(other) and other is not witness]
     related = [other for other in related if other.case.work <= max(4 * witness.case.work, 2e6)]
+    # So gross a loss of bits would fail much else, and among the many models some would match a lone error by chance.
+    is_gross = inquiry.dtype == "float32" and witness.comparison and witness.comparison.nmse > _GROSS_NMSE
+    if is_gross and len(related) < 2 < len(inquiry.cases_with(Verdict.PASS)):
+        return None
     measurable = (x for x in (witness, *varied(related, 2 * _SAMPLE)) if x.comparison and x.comparison.target.length)
     sample = list(islice(measurable, _SAMPLE))
     votes = [vote for vote in (is_noise(inquiry, other) for other in sample) if vote is not None]
