@@ -14,6 +14,7 @@ from goldref.reference.precision import Precision, Role, Site
 # Vendors' exp, log, sqrt and tanh are off by about twice as much as a correctly rounded result.
 _LIBRARY_FUNCTION = Format(FLOAT32.bits - 1)
 _SUM_BLOCK = 256
+_OVERFLOWED = 2.0**400
 
 
 class RoundedArithmetic(Arithmetic):
@@ -86,6 +87,9 @@ class RoundedArithmetic(Arithmetic):
 
     def _apply(self, function: str, x: Array) -> Array:
         exact = super()._apply(function, x)
+        if function == "exp":
+            # In float32 it overflows, which takes a sigmoid to 0 a little early. Infinity would spoil the gradients.
+            exact = np.where(exact > FLOAT32.largest, np.maximum(exact, _OVERFLOWED), exact)
         # Every library gets exp(0) right, and a decay of exactly 1 must not drift.
         return np.where(exact == 1, exact, self._round(function, _LIBRARY_FUNCTION, exact))
 

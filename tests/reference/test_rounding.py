@@ -40,3 +40,10 @@ def test_draws_differ_but_each_repeats():
     first, again, other = (RoundedArithmetic(Precision(), "float32", draw).matmul(a, a.T) for draw in (0, 0, 2))
     assert np.array_equal(first, again)
     assert not np.array_equal(first, other)
+
+
+def test_a_sigmoid_reaches_zero_where_float32s_exp_overflows():
+    ar = RoundedArithmetic(Precision(), "float32")
+    before, after = 1 / (1 + ar.exp(np.array([88.0, 89.0])))
+    assert before == pytest.approx(np.exp(-88), rel=1e-6, abs=0)
+    assert np.float32(after) == 0

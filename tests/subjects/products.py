@@ -84,4 +84,5 @@ def multipass(a, b, count, narrow=as_bf16):
 
 
 def scaled_f16(a, b):
-    return as_scaled_f16(a, -1) @ as_scaled_f16(b, -2)
+    """Only the activations, on the left, are planes. Rounding the weights too would need operands="float16"."""
+    return as_scaled_f16(a, -1) @ b
