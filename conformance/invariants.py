@@ -3,7 +3,7 @@
 from collections.abc import Collection, Iterator, Mapping
 from contextlib import suppress
 from dataclasses import replace
-from itertools import cycle
+from itertools import cycle, product
 from typing import Any
 
 import numpy as np
@@ -39,11 +39,29 @@ def viewed(*layouts: str) -> Procedure:
     return views_equal_copies
 
 
+def each_view_alone(trial: Trial, call: Call) -> None:
+    """One array at a time is a view. A kernel may look at one array's strides, and assume the same of another."""
+    for name, layout in product(call.tensors, ("transposed", "padded", "strided", "sliced", "batch-swapped")):
+        trial.conforms(replace(call, layouts={name: layout}))
+
+
+def then_with(**options: Any) -> Procedure:
+    """The same arrays with other options are right too: nothing that was made from an option is kept by shape."""
+
+    def follows_its_options(trial: Trial, call: Call) -> None:
+        trial.conforms(call)
+        other = {name: x(trial.draw, trial.case.sizes) if callable(x) else x for name, x in options.items()}
+        trial.conforms(call.with_(**other), context=f"after an equal call with another {', '.join(options)}")
+
+    return follows_its_options
+
+
 def view_cases(case: CaseMaker, suffix: str = "", **keywords: Any) -> Iterator[Case]:
     """Every array in each layout, then a different layout for each array, then poison around contiguous arrays."""
     for layout in _VIEWS:
         yield case.hunting("strides")(f"views-{layout}{suffix}", procedure=viewed(layout), **keywords)
     yield case.hunting("strides")(f"views-mixed{suffix}", procedure=viewed("guarded", *_VIEWS), **keywords)
+    yield case.hunting("strides")(f"views-one-at-a-time{suffix}", procedure=each_view_alone, **keywords)
     yield case.hunting("stale-memory")(f"poison-around-inputs{suffix}", procedure=viewed("guarded"), **keywords)
 
 

@@ -127,8 +127,7 @@ def _causal_conv(ar: Arithmetic, x: Array, taps: Array, history: Array, offsets:
 
 
 def _sigmoid(ar: Arithmetic, x: Array) -> Array:
-    small = ar.exp(-np.abs(x))
-    return np.where(x < 0, small, ar.lift(1)) / (1 + small)
+    return 1 / (1 + ar.exp(-x))
 
 
 def _softplus(ar: Arithmetic, x: Array) -> Array:

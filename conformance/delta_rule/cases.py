@@ -16,9 +16,11 @@ from goldref.conformance.invariants import (
     overread_cases,
     repeatable,
     scales,
+    then_with,
     view_cases,
     viewed,
 )
+from goldref.conformance.paths import on_paths
 from goldref.judge.case import Case, CaseMaker
 
 _case = CaseMaker("delta_rule", f.normal, f.Sizes())
@@ -181,8 +183,30 @@ def memory() -> Iterator[Case]:
     yield case("views-packed", procedure=viewed("strided"), cu_seqlens=f.offsets(11, 26), initial_state=f.state(2))
     yield _case.hunting("stale-memory")("after-poison", procedure=after_poison("qkv", T=64))
     case = _case.hunting("race")
+    yield case("another-packing", procedure=then_with(cu_seqlens=f.offsets(30, 7)), cu_seqlens=f.offsets(11, 26))
     yield case("repeated-calls", procedure=repeatable, T=20)
     yield case("row-alone-and-in-batch", procedure=alone_and_together("q", "k", "v", "g", "beta"), B=3, T=20)
 
 
-GROUPS = (ordinary, precision, ranges, options, carry, shapes, memory, model_shapes)
+_OWN = (ordinary, precision, ranges, options, carry, shapes, memory, model_shapes)
+_PATHS: dict[str, dict[str, Any]] = {
+    "decode": {"B": 4, "T": 1, "initial_state": f.state()},
+    "whole-chunks": {"B": 1, "T": 64, **_NARROW},
+    "wide-heads": {"B": 1, "T": 9, "Hk": 1, "Hv": 1, "K": 128, "V": 16},
+}
+_ON_EVERY_PATH = (
+    "moderate-decay",
+    "strong-decay-8",
+    "strong-decay-200",
+    "creeping-decay",
+    "values-largest",
+    "l2norm-norm-0.001",
+    "l2norm-squares-above-65504",
+    "one-repeated-key",
+    "views-one-at-a-time",
+)
+GROUPS = (
+    *_OWN,
+    on_paths(_OWN, _ON_EVERY_PATH, _PATHS),
+    on_paths(_OWN, ("moderate-decay", "strong-decay-8"), {"long": {"T": 520, **_NARROW}}),
+)

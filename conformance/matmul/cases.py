@@ -18,6 +18,7 @@ from goldref.conformance.invariants import (
     viewed,
 )
 from goldref.conformance.matmul import families as f
+from goldref.conformance.paths import on_paths
 from goldref.judge.case import Case, CaseMaker
 
 _case = CaseMaker("matmul", f.normal, f.Sizes())
@@ -140,6 +141,7 @@ def shapes() -> Iterator[Case]:
         yield case(name, a_batch=a_batch, b_batch=b_batch, M=9, N=20, K=33)
     yield case("batched-decode", a_batch=(4, 2), b_batch=(4, 1), M=1)
     yield case("batched-many", a_batch=(300,), b_batch=(300,), M=2, N=4, K=3)
+    yield _case.hunting("index-overflow")("batched-70001", a_batch=(70_001,), b_batch=(70_001,), M=1, N=2, K=2)
     yield _case.hunting("index-overflow")(
         "over-2-to-the-31-elements", procedure=tiled("a"), repeats=514, M=4099, N=2, K=1024, dtypes=HALF, tier="huge"
     )
@@ -163,4 +165,26 @@ def memory() -> Iterator[Case]:
     yield case("row-alone-and-in-batch", procedure=alone_and_together("a"), K=300)
 
 
-GROUPS = (ordinary, precision, ranges, shapes, memory)
+_OWN = (ordinary, precision, ranges, shapes, memory)
+_PATHS: dict[str, dict[str, Any]] = {
+    "decode": {"M": 1, "N": 64, "K": 96},
+    "few-rows": {"M": 4, "N": 72, "K": 64},
+    "whole-tiles": {"M": 128, "N": 128, "K": 64},
+    "shared-b": {"M": 9, "N": 20, "K": 33, "a_batch": (3,)},
+    "batches": {"M": 8, "N": 16, "K": 16, "a_batch": (2, 3), "b_batch": (2, 3)},
+}
+_ON_EVERY_PATH = (
+    "scale-largest-a",
+    "scale-smallest-b",
+    "scale-moderately-large",
+    "subnormal-a",
+    "subnormal-b",
+    "positive",
+    "graded-rows",
+    "single-product",
+    "nan-reaches-its-row-only",
+    "views-one-at-a-time",
+    "after-poison",
+    "repeated-calls",
+)
+GROUPS = (*_OWN, on_paths(_OWN, _ON_EVERY_PATH, _PATHS))

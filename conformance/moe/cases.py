@@ -11,11 +11,13 @@ from goldref.conformance.invariants import (
     overread_cases,
     repeatable,
     scales,
+    then_with,
     view_cases,
     viewed,
 )
 from goldref.conformance.moe import families as f
 from goldref.conformance.moe import invariants
+from goldref.conformance.paths import on_paths
 from goldref.judge.case import Case, CaseMaker
 
 _case = CaseMaker("moe", f.normal, f.Sizes())
@@ -130,8 +132,29 @@ def memory() -> Iterator[Case]:
     yield case("views-broadcast", f.shared_along_tokens_and_experts, procedure=viewed("broadcast"))
     yield _case.hunting("stale-memory")("after-poison", procedure=after_poison(("x", "w_up", "w_down"), T=128))
     case = _case.hunting("race")
+    yield case("another-top-k", procedure=then_with(top_k=3, renormalize=False))
     yield case("repeated-calls", procedure=repeatable, E=4, top_k=3)
     yield case("row-alone-and-in-batch", procedure=alone_and_together("x", "router_logits"))
 
 
-GROUPS = (ordinary, precision, ranges, routing, shapes, memory)
+_OWN = (ordinary, precision, ranges, routing, shapes, memory)
+_PATHS: dict[str, dict[str, Any]] = {
+    "decode": {"T": 1, "E": 6, "H": 32, "I": 32},
+    "crowded-experts": {"T": 160, "E": 3, "H": 16, "I": 16, "top_k": 2},
+    "many-experts": {"T": 6, "E": 72, "H": 8, "I": 8, "top_k": 4},
+}
+_ON_EVERY_PATH = (
+    "close-logits",
+    "ties",
+    "logits-shifted-up-by-200",
+    "logits-shifted-down-by-200",
+    "logits-spread-wide",
+    "top-2-unnormalised",
+    "scale-1000",
+    "scale-1e-05",
+    "saturated-gates",
+    "positive",
+    "views-one-at-a-time",
+    "repeated-calls",
+)
+GROUPS = (*_OWN, on_paths(_OWN, _ON_EVERY_PATH, _PATHS))

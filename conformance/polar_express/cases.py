@@ -13,9 +13,11 @@ from goldref.conformance.invariants import (
     overread_cases,
     repeatable,
     scales,
+    then_with,
     view_cases,
     viewed,
 )
+from goldref.conformance.paths import on_paths
 from goldref.conformance.polar_express import families as f
 from goldref.conformance.polar_express import invariants
 from goldref.judge.case import Case, CaseMaker, Family
@@ -165,8 +167,27 @@ def memory() -> Iterator[Case]:
     yield case("views-broadcast", f.repeated_along_batch, procedure=viewed("broadcast"), batch=(3,), **_GENTLE)
     yield _case.hunting("stale-memory")("after-poison", procedure=after_poison("x", M=64, N=64), **_GENTLE)
     case = _case.hunting("race")
+    yield case("another-schedule", procedure=then_with(coefficients=f.repeating(CLASSIC_MUON)), **_GENTLE)
     yield case("repeated-calls", procedure=repeatable, **_GENTLE)
     yield case("matrix-alone-and-in-batch", procedure=alone_and_together("x"), batch=(3,))
 
 
-GROUPS = (ordinary, precision, ranges, schedules, classic_muon, shapes, memory)
+_OWN = (ordinary, precision, ranges, schedules, classic_muon, shapes, memory)
+_PATHS: dict[str, dict[str, Any]] = {
+    "tall": {"M": 40, "N": 12, "batch": ()},
+    "skinny": {"M": 4, "N": 128, "batch": ()},
+    "batches": {"M": 8, "N": 16, "batch": (2, 3)},
+    "whole-tiles": {"M": 64, "N": 64, "batch": ()},
+}
+_ON_EVERY_PATH = (
+    "gentle",
+    "norm-scale",
+    "norm-equals-eps",
+    "eps",
+    "scale-8000",
+    "scale-1e-05",
+    "zero-gives-zero",
+    "views-one-at-a-time",
+    "another-schedule",
+)
+GROUPS = (*_OWN, on_paths(_OWN, _ON_EVERY_PATH, _PATHS))

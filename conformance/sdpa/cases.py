@@ -12,10 +12,12 @@ from goldref.conformance.invariants import (
     overread_cases,
     repeatable,
     scales,
+    then_with,
     tiled,
     view_cases,
     viewed,
 )
+from goldref.conformance.paths import on_paths
 from goldref.conformance.sdpa import families as f
 from goldref.conformance.sdpa import invariants, masks
 from goldref.conformance.sdpa.model_shapes import model_shapes
@@ -176,8 +178,32 @@ def memory() -> Iterator[Case]:
     yield case("views-decode-from-cache", procedure=viewed("guarded", "padded", "permuted"), B=2, Lq=1)
     yield _case.hunting("stale-memory")("after-poison", procedure=after_poison("qkv", Lq=64, Lk=128))
     case = _case.hunting("race")
+    yield case("another-window", procedure=then_with(window=(3, 0)), window=(9, 2), Lq=48, Lk=48)
+    yield case("another-mask-and-scale", procedure=then_with(mask=masks.scattered(), scale=0.3), mask=masks.scattered())
     yield case("repeated-calls", procedure=repeatable, Lk=140, D=16)
     yield case("row-alone-and-in-batch", procedure=alone_and_together("q", "k", "v"), B=3, Lq=4)
 
 
-GROUPS = (ordinary, precision, ranges, masking, options, options_by_path, shapes, memory, model_shapes)
+_OWN = (ordinary, precision, ranges, masking, options, options_by_path, shapes, memory, model_shapes)
+_PATHS: dict[str, dict[str, Any]] = {
+    "grouped-decode": {"B": 1, "Hq": 32, "Hkv": 2, "Lq": 1, "Lk": 40, "D": 16},
+    "long-decode": {"B": 1, "Hq": 2, "Lq": 1, "Lk": 2100, "D": 8},
+    "wide-heads": {"B": 1, "Hq": 2, "Lq": 5, "Lk": 20, "D": 256},
+    "whole-tiles": {"B": 1, "Lq": 128, "Lk": 128, "D": 64, **_ONE_HEAD},
+}
+_ON_EVERY_PATH = (
+    "peaked",
+    "common-shift-64",
+    "large-products",
+    "scores-above-65504",
+    "scores-below-minus-100",
+    "values-largest",
+    "values-smallest",
+    "large-flat-values",
+    "sinks-far-above",
+    "saturated-softcap",
+    "empty-rows",
+    "first-blocks-masked",
+    "views-one-at-a-time",
+)
+GROUPS = (*_OWN, on_paths(_OWN, _ON_EVERY_PATH, _PATHS))

@@ -122,6 +122,8 @@ _LAYOUT_WORDS = {
     "padded": "is a slice of longer rows",
     "strided": "takes every other element of its buffer",
     "broadcast": "has a stride of 0",
+    "sliced": "is the first rows of taller matrices",
+    "batch-swapped": "has its first two axes swapped in memory",
 }
 
 

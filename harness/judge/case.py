@@ -54,7 +54,8 @@ class Case:
         options: Keywords laid over the family's; a callable makes its value from the draw and the sizes.
         golden: Whether the expected output is a stored mpmath snapshot. Such a case ignores the seed.
         repeats: How many times the procedure multiplies the sizes' work.
-        refitted: Whether a kernel's limits have moved it from the sizes that its procedure was written for.
+        refitted: Whether it has been moved from the sizes that its procedure was written for.
+        is_echo: Whether it is another case at other sizes, which an emulator's quick tier leaves out.
     """
 
     op: str
@@ -69,6 +70,7 @@ class Case:
     golden: bool = False
     repeats: int = 1
     refitted: bool = False
+    is_echo: bool = False
 
     @property
     def id(self) -> str:

@@ -8,7 +8,7 @@ import numpy as np
 from goldref.judge.frameworks import Framework
 from goldref.reference.formats import Array
 
-LAYOUTS = ("guarded", "offset", "transposed", "permuted", "padded", "strided", "broadcast")
+LAYOUTS = ("guarded", "offset", "transposed", "permuted", "padded", "strided", "broadcast", "sliced", "batch-swapped")
 
 _GUARD = 1024
 
@@ -26,10 +26,11 @@ def place(x: Array, layout: str) -> Placement:
 
     "guarded" is contiguous; "offset" is too, but misaligned; "transposed" swaps the last two axes in memory and
     "permuted" the two before the last; "padded" slices longer rows; "strided" takes every other element; "broadcast"
-    gives stride 0 to each axis along which `x` repeats.
+    gives stride 0 to each axis along which `x` repeats; "sliced" takes the first rows of taller matrices, as from a
+    cache; "batch-swapped" swaps the first two axes in memory.
     """
     axes = list(range(x.ndim))
-    swap = {"transposed": 2, "permuted": 3}.get(layout)
+    swap = {"transposed": 2, "permuted": 3, "batch-swapped": max(x.ndim, 2)}.get(layout)
     if swap and x.ndim >= swap:
         axes[-swap], axes[1 - swap] = axes[1 - swap], axes[-swap]
     strides, extent = [0] * x.ndim, 2 if layout == "strided" else 1
@@ -37,7 +38,7 @@ def place(x: Array, layout: str) -> Placement:
         if layout == "broadcast" and (x == x.take([0], axis)).all():
             continue
         strides[axis] = extent
-        extent *= x.shape[axis] + (3 if layout == "padded" else 0)
+        extent *= x.shape[axis] + (3 if layout == "padded" or (layout == "sliced" and axis == x.ndim - 2) else 0)
 
     poison = -1 if np.issubdtype(x.dtype, np.integer) else math.nan
     buffer = np.full(extent + 2 * _GUARD, poison).astype(x.dtype)

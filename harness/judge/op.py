@@ -109,7 +109,7 @@ class Op(ABC):
             replace(case, name=f"{case.name}-draw{draw}", tier="full")
             for draw in range(2, _FULL_TIER_DRAWS + 1)
             for case in cases
-            if case.tier == "quick" and not case.golden
+            if case.tier == "quick" and not (case.golden or case.is_echo)
         ]
         return cases + redrawn
 

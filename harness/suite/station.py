@@ -45,11 +45,13 @@ class BackendStation(Station):
     def _plan(self, op: Op, subjects: dict[Subject, Kernel]) -> Plan:
         cases, is_quick = op.cases(self._tier), self._tier == "quick"
         rotates = is_quick and op.name in self._device.rotated
-        turns = rotate(cases, [d for d in DTYPES if any(d in x.dtypes for x in subjects)]) if rotates else {}
+        due = [case for case in cases if not (case.is_echo and is_quick and self._device.emulated)]
+        turns = rotate(due, [d for d in DTYPES if any(d in x.dtypes for x in subjects)]) if rotates else {}
         tests, left_out = [], 0
         for dtype in DTYPES:
             wanted = [case for case in cases if dtype in case.dtypes]
-            kept = affordable(turns.get(dtype, wanted), self._device.max_work.get(op.name, math.inf))
+            share = turns.get(dtype, [case for case in due if dtype in case.dtypes])
+            kept = affordable(share, self._device.max_work.get(op.name, math.inf))
             left_out += (len(wanted) - len(kept)) * sum(dtype in x.dtypes for x in subjects)
             # Kernels vary fastest, so that those which share a case share its reference and budget too.
             for case, subject in product(kept, subjects):

@@ -18,8 +18,8 @@ from .tables import summarise
 
 def _arguments():
     parser = argparse.ArgumentParser(prog="python -m tests.score", description=__doc__)
-    parser.add_argument("--seeds", type=int, default=100, help="for the honest kernels (default: 100)")
-    parser.add_argument("--costly-seeds", type=int, default=20, help="for the slow ones among them (default: 20)")
+    parser.add_argument("--seeds", type=int, default=100, help="for 25 of the honest kernels (default: 100)")
+    parser.add_argument("--other-seeds", type=int, default=20, help="for the rest (default: 20)")
     parser.add_argument("--only", default="*", metavar="GLOB", help="such as 'fault sdpa-*' or 'honest *'")
     parser.add_argument("--jobs", type=int, default=os.cpu_count())
     parser.add_argument("--keep", type=Path, metavar="FOLDER", help="keep the measurements there, and resume from them")
@@ -37,7 +37,7 @@ def _measure(chosen, folder, job):
 
 def main():
     arguments = _arguments()
-    every = tasks(arguments.seeds, arguments.costly_seeds)
+    every = tasks(arguments.seeds, arguments.other_seeds)
     names = [name for name in every if fnmatchcase(name, arguments.only)]
     if not names:
         sys.exit(f"no measurement matches {arguments.only!r}")

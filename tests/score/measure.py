@@ -15,6 +15,15 @@ from ..subjects.faults import FAULTS
 from ..subjects.honest import HONEST
 from .rules import objections
 
+#: The honest kernels that get every seed. No two of an op share an algorithm.
+CORE = {
+    "matmul": "blas sequential pairwise split-k torch",
+    "sdpa": "naive prescaled-narrow online-128-reversed-narrow exp2-32-narrow split-kv-7-narrow torch",
+    "delta_rule": "recurrent chunked-16-substitution chunked-64-inverse-narrow chunked-128-inverse",
+    "moe": "grouped-narrow exp2 dense per-token torch",
+    "polar_express": "transposed untransposed-narrow horner-narrow powers-narrow torch",
+}
+
 
 def is_right(fault, kind):
     return kind in (*fault.diagnoses, fault.kind)
@@ -66,7 +75,7 @@ def turn(kernel, seed):
     return wanted if wanted in kernel.dtypes else kernel.dtypes[seed % len(kernel.dtypes)]
 
 
-def tasks(seeds, costly_seeds):
+def tasks(seeds, other_seeds):
     """By name, each measurement as a function. Neighbours share budgets."""
     found = {}
     for fault in sorted(FAULTS, key=lambda x: (x.op, x.dtype)):
@@ -78,11 +87,10 @@ def tasks(seeds, costly_seeds):
             found[f"rules-honest {kernel.name} {dtype}"] = measure
     for seed in range(seeds):
         for op in OPS:
-            for is_costly in (False, True)[: 1 + (seed < costly_seeds)]:
-                groups = defaultdict(list)
-                for kernel in (x for x in HONEST if x.op == op and x.costly == is_costly):
+            groups = defaultdict(list)
+            for kernel in (x for x in HONEST if x.op == op):
+                if seed < other_seeds or kernel.name.removeprefix(f"{op}-") in CORE.get(op, "").split():
                     groups[turn(kernel, seed)].append(kernel)
-                for dtype, kernels in groups.items():
-                    name = f"honest {op} {dtype} {seed} {'costly' if is_costly else 'cheap'}"
-                    found[name] = partial(honest_round, kernels, dtype, seed)
+            for dtype, kernels in groups.items():
+                found[f"honest {op} {dtype} {seed}"] = partial(honest_round, kernels, dtype, seed)
     return found

@@ -18,7 +18,7 @@ class Subject:
 
     @property
     def costly(self):
-        """Whether it compiles at every shape or needs budgets of its own, so that the score gives it fewer seeds."""
+        """Whether it compiles at every shape or needs budgets of its own, so that CI gives it fewer seeds."""
         return self.framework == "jax" or bool(self.precision) or self.dtypes == HALVES
 
 
