@@ -66,7 +66,7 @@ def remedies(call: Call, outputs: Outputs, run: Run) -> Iterator[Experiment]:
     _, exact_state = delta_rule(Arithmetic(), *call.arrays.values(), **call.options)
     yield Experiment("state", "the outputs are right, but the final state is not", call, (outputs[0], exact_state))
     if "cu_seqlens" not in call.options and _PIECE < tokens <= _FEW_CHUNKS:
-        text = f"the state is not carried along a sequence: it is right when given {_PIECE} tokens a call"
+        text = f"it is right when given {_PIECE} tokens a call: the state is lost between chunks, or their solve is bad"
         yield Experiment("state", text, call, in_pieces(run, call, [*range(0, tokens, _PIECE), tokens]))
     if batch > 1:
         names = [name for name in call.tensors if name != "cu_seqlens"]
