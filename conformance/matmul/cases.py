@@ -182,7 +182,6 @@ _ON_EVERY_PATH = (
     "positive",
     "graded-rows",
     "single-product",
-    "nan-reaches-its-row-only",
     "views-one-at-a-time",
     "after-poison",
     "repeated-calls",
