@@ -141,7 +141,9 @@ def shapes() -> Iterator[Case]:
         yield case(name, a_batch=a_batch, b_batch=b_batch, M=9, N=20, K=33)
     yield case("batched-decode", a_batch=(4, 2), b_batch=(4, 1), M=1)
     yield case("batched-many", a_batch=(300,), b_batch=(300,), M=2, N=4, K=3)
-    yield _case.hunting("index-overflow")("batched-70001", a_batch=(70_001,), b_batch=(70_001,), M=1, N=2, K=2)
+    # Small as given, but gigabytes for an honest kernel that pads each matrix to a whole tile.
+    many: dict[str, Any] = {"a_batch": (70_001,), "b_batch": (70_001,), "M": 1, "N": 2, "K": 2}
+    yield _case.hunting("index-overflow")("batched-70001", tier="huge", **many)
     yield _case.hunting("index-overflow")(
         "over-2-to-the-31-elements", procedure=tiled("a"), repeats=514, M=4099, N=2, K=1024, dtypes=HALF, tier="huge"
     )
