@@ -65,7 +65,7 @@ def options_by_path() -> Iterator[Case]:
     for name, option in _together(1).items():
         yield case(f"more-queries-{name}", Lq=40, Lk=13, D=16, **option)
     # Long keys are split among workers. A sink must outweigh many keys to show, and a window must span the splits.
-    long = _together(1) | {"sinks": {"sinks": masks.sinks(8)}, "window": {"window": (1500, 1)}}
+    long: dict[str, Any] = _together(1) | {"sinks": {"sinks": masks.sinks(8)}, "window": {"window": (1500, 1)}}
     for name, option in long.items():
         yield case(f"long-keys-{name}", Lq=2, Lk=2100, D=8, **option)
     # Tiles outside a window are skipped, by a bound that can be off by one on either side of a tile's edge.
