@@ -17,7 +17,7 @@ def wraparound(inquiry: Inquiry, witness: Witness) -> Cause | None:
         return None
     failing, name = max((size, name) for name, size in case.sizes._asdict().items() if isinstance(size, int))
     passing, result = failing // 8, witness.result
-    if inquiry.build(case.resized(**{name: passing})) is None:
+    if not passing or inquiry.build(case.resized(**{name: passing})) is None:
         return None
     if inquiry.examine(case.resized(**{name: passing}))[0].verdict is not Verdict.PASS:
         return None
