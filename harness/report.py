@@ -43,7 +43,7 @@ class Report:
 
     @property
     def failures(self) -> list[Result]:
-        return [result for result in self.results if result.verdict is Verdict.FAIL]
+        return [result for result in self.results if result.verdict is Verdict.FAIL and not result.advisory]
 
     @property
     def counts(self) -> Counter[Verdict]:

@@ -4,7 +4,7 @@ from types import MappingProxyType
 
 import numpy as np
 
-from goldref.conformance.sdpa import suspicions
+from goldref.conformance.sdpa import advisories, suspicions
 from goldref.conformance.sdpa.benchmark import BENCHMARK
 from goldref.conformance.sdpa.cases import GROUPS
 from goldref.conformance.sdpa.channels import CHANNELS
@@ -12,7 +12,7 @@ from goldref.conformance.sdpa.dials import DIALS
 from goldref.conformance.sdpa.families import Sizes
 from goldref.conformance.sdpa.invariants import visible_keys
 from goldref.judge.call import Call, Outputs
-from goldref.judge.op import Conventions, Op, OutputSpec
+from goldref.judge.op import Conventions, Op, OutputSpec, Tamed
 from goldref.kernels.shapes import sdpa_shape
 from goldref.reference import sdpa
 
@@ -57,6 +57,9 @@ class Sdpa(Op):
 
     def from_kernel(self, outputs: Outputs, conventions: Conventions) -> Outputs:
         return (outputs[0].swapaxes(1, 2),) if conventions.get("layout", "").endswith("BLHD") else outputs
+
+    def tamed(self, call: Call, conventions: Conventions) -> Tamed | None:
+        return advisories.tamed(call, conventions)
 
     def interpret(self, call: Call, outputs: Outputs, conventions: Conventions) -> tuple[Call, Outputs]:
         if conventions.get("empty_rows") == "unspecified":

@@ -28,6 +28,13 @@ class OutputSpec(NamedTuple):
     dtype: str
 
 
+class Tamed(NamedTuple):
+    """What a call has that no model has, and the call without it."""
+
+    cause: str
+    call: Call
+
+
 class Op(ABC):
     """An op's signature, reference, conventions and cases."""
 
@@ -86,6 +93,10 @@ class Op(ABC):
     def interpret(self, call: Call, outputs: Outputs, conventions: Conventions) -> tuple[Call, Outputs]:
         """Where several answers are right, settle on the one that the kernel gave."""
         return call, outputs
+
+    def tamed(self, call: Call, conventions: Conventions) -> Tamed | None:
+        """None if a model could make this call. Otherwise a failure that taming it cures is only an advisory."""
+        return None
 
     def reference(
         self, ar: Arithmetic, call: Call, conventions: Conventions | None = None, form: str | None = None

@@ -163,7 +163,14 @@ class Trial:
 
 def judge(subject: Subject, case: Case, dtype: str, seed: int) -> Result:
     """Run one case. This is the one path from a case to a verdict."""
-    return examine(subject, case, dtype, seed)[0]
+    result = examine(subject, case, dtype, seed)[0]
+    if result.verdict is Verdict.FAIL:
+        case, call = _built(subject, case, dtype, seed)
+        if tamed := subject.op.tamed(call, subject.conventions):
+            real = replace(case, family=lambda *_: tamed.call, options={}, golden=False)
+            if examine(subject, real, dtype, seed)[0].verdict is not Verdict.FAIL:
+                return replace(result, advisory=tamed.cause)
+    return result
 
 
 def _built(subject: Subject, case: Case, dtype: str, seed: int) -> tuple[Case, Call]:

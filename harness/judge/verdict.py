@@ -42,6 +42,7 @@ class Result:
         ratio: The worst error over its limit, so above 1 fails; None if no budget was used.
         nmse: The worst normalised mean squared error, or None likewise.
         notes: Findings that are no failure, such as bits that drift from call to call.
+        advisory: For a failure that needs inputs which no model has, what those are. It does not fail the run.
     """
 
     case_id: str
@@ -53,3 +54,4 @@ class Result:
     ratio: float | None = None
     nmse: float | None = None
     notes: tuple[str, ...] = field(default=())
+    advisory: str | None = None

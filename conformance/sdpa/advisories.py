@@ -1,0 +1,38 @@
+"""Inputs that no model has. FlashAttention's own loop is wrong on them, so a failure that needs one only advises."""
+
+import math
+
+import numpy as np
+
+from goldref.conformance.sdpa.invariants import visible_keys
+from goldref.judge.call import Call
+from goldref.judge.op import Conventions, Tamed
+from goldref.reference.heads import share_heads
+
+#: Beyond it, neighbouring float32 scores are more than 1 apart.
+LARGEST_REAL_SCORE = 2.0**24
+
+
+def tamed(call: Call, conventions: Conventions) -> Tamed | None:
+    scale, causes = call["scale"], []
+    if scale <= 0:
+        causes.append("a scale of 0 or less")
+        call = call.with_(q=call.wide("q") * np.sign(scale), scale=-scale or 1.0)
+    if (peak := _leading_score(call, conventions)) > LARGEST_REAL_SCORE:
+        causes.append("scores beyond 2^24")
+        shift = math.ceil(math.log2(peak / LARGEST_REAL_SCORE))
+        call = call.with_(q=np.ldexp(call.wide("q"), -(shift // 2)), k=np.ldexp(call.wide("k"), shift // 2 - shift))
+    return Tamed(" and ".join(causes), call) if causes else None
+
+
+def _leading_score(call: Call, conventions: Conventions) -> float:
+    """The largest magnitude of a score that wins its row. A mask's own numbers, and keys that it hides, are real."""
+    q, k = call.wide("q"), call.wide("k")
+    with np.errstate(all="ignore"):
+        if not call["scale"] * np.abs(q).sum(axis=-1).max() * np.abs(k).max() > LARGEST_REAL_SCORE:
+            return 0.0  # Most calls end here, without a product that may be large.
+        scores = call["scale"] * (q @ share_heads(k, q.shape[1], conventions.get("heads", "grouped")).mT)
+        is_additive = "mask" in call.options and call["mask"].dtype != bool
+        logits = np.where(visible_keys(call, conventions), scores + (call.wide("mask") if is_additive else 0), -np.inf)
+    leading = np.take_along_axis(scores, logits.argmax(axis=-1, keepdims=True), axis=-1)
+    return float(np.max(np.abs(leading), where=np.isfinite(logits.max(axis=-1, keepdims=True)), initial=0.0))
