@@ -2,7 +2,7 @@
 
 import sys
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
-from contextlib import contextmanager
+from contextlib import AbstractContextManager, contextmanager
 from dataclasses import dataclass, replace
 from functools import cache
 from importlib import import_module
@@ -11,7 +11,7 @@ from importlib.util import find_spec
 from typing import TYPE_CHECKING, Any
 
 from goldref.errors import UsageError, require_choice
-from goldref.kernels.backend import Backend, BackendUnavailableError, Device, Kernel
+from goldref.kernels.backend import Backend, BackendUnavailableError, Device, Kernel, ModelCheck
 
 if TYPE_CHECKING:
     from goldref.judge.op import Op
@@ -121,6 +121,9 @@ class _Extended(Backend):
     base: Backend
     additions: tuple[EntryPoint, ...]
 
+    def __post_init__(self) -> None:
+        self.framework = self.base.framework
+
     def max_workers(self, *, emulate: bool) -> int | None:
         return self.base.max_workers(emulate=emulate)
 
@@ -143,6 +146,15 @@ class _Extended(Backend):
                         raise ValueError(f"{self.name} already has a {kernel.op} kernel named {kernel.name}")
                     kernels.append(replace(kernel, library=_package(point)) if kernel.library == "goldref" else kernel)
         return kernels
+
+    def importing(self) -> AbstractContextManager[object]:
+        return self.base.importing()
+
+    def host(self, kernel: Kernel) -> Kernel:
+        return self.base.host(kernel)
+
+    def compare_with_model(self) -> Sequence[ModelCheck]:
+        return self.base.compare_with_model()
 
     def baselines(self) -> Mapping[str, Callable[..., Any]]:
         return self.base.baselines()

@@ -2,6 +2,7 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Mapping, Sequence
+from contextlib import AbstractContextManager, nullcontext
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -65,6 +66,8 @@ class Device:
         settings: Flags and environment variables that change numerics.
         max_work: For an emulator, the multiply-adds of the largest case that it can afford, by op.
         rotated: For an emulator, the ops whose quick tier it can afford only with each case in one dtype.
+        shape_variants: For an emulator, glob patterns of the case ids, such as "sdpa/*-on-whole-tiles", that its quick
+            tier runs although they are other cases at new sizes.
     """
 
     name: str
@@ -74,6 +77,25 @@ class Device:
     settings: Mapping[str, str] = field(default_factory=dict)
     max_work: Mapping[str, float] = field(default_factory=dict)
     rotated: tuple[str, ...] = ()
+    shape_variants: tuple[str, ...] = ()
+
+
+@dataclass(frozen=True)
+class ModelCheck:
+    """How a device's dot products in one dtype compare, bit for bit, with goldref's model of its matrix unit.
+
+    Attributes:
+        gpu: The model that it was compared with, such as "h100".
+        example: The first result that differs, in words; empty if none does.
+        note: Why a difference may be expected, such as a GPU that has no model of its own; else empty.
+    """
+
+    gpu: str
+    dtype: str
+    compared: int
+    differing: int
+    example: str = ""
+    note: str = ""
 
 
 class Backend(ABC):
@@ -82,6 +104,8 @@ class Backend(ABC):
     name: str
     #: Modules that the extra of the same name installs; the harness looks for them before `open`.
     requires: tuple[str, ...] = ()
+    #: The framework whose arrays a user's kernel for this backend takes, unless it says otherwise.
+    framework: str = "numpy"
 
     def max_workers(self, *, emulate: bool) -> int | None:
         """How many processes may share the hardware, or None for no limit. Must not claim the device."""
@@ -98,6 +122,21 @@ class Backend(ABC):
     @abstractmethod
     def kernels(self) -> Sequence[Kernel]:
         """The kernels to judge. Call `open` first."""
+
+    def importing(self) -> AbstractContextManager[object]:
+        """Enter this to import someone else's kernel, whose module may ask for the device. Call `open` first."""
+        return nullcontext()
+
+    def host(self, kernel: Kernel) -> Kernel:
+        """Someone else's kernel, and its gradients, made to run on the device that `open` claimed.
+
+        Raises BackendUnavailableError if that device is an emulator that cannot run it.
+        """
+        return kernel
+
+    def compare_with_model(self) -> Sequence[ModelCheck]:
+        """Compare the device's matrix unit with goldref's model of it, if there is one. Call `open` first."""
+        return ()
 
     def baselines(self) -> Mapping[str, Callable[..., Any]]:
         """By op, the framework's own way to compute it, for `goldref bench` to time beside the kernels.

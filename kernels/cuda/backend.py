@@ -56,6 +56,7 @@ def _driver_version() -> str:
 class CudaBackend(Backend):
     name = "cuda"
     requires = ("torch", "triton")
+    framework = "torch"
 
     def __init__(self) -> None:
         self._device: str | None = None
@@ -103,6 +104,10 @@ class CudaBackend(Backend):
         from goldref.kernels.cuda.self_test import check_primitives
 
         self._on_device(check_primitives)(self._device)
+
+    def host(self, kernel: Kernel) -> Kernel:
+        device = "cpu" if self._device == "cpu" else kernel.device or self._device
+        return replace(kernel, function=self._on_device(kernel.function), device=device)
 
     def kernels(self) -> Sequence[Kernel]:
         from goldref.kernels.cuda import attention, delta_rule, gdn_graph, gdn_layer, matmul, moe, polar_express

@@ -25,10 +25,12 @@ class MetalBackend(Backend):
 
     name = "metal"
     requires = ("mlx", "platformdirs")
+    framework = "mlx"
     _launch: "Launcher"
 
     def __init__(self, shaders: Path = SHADERS) -> None:
         self._shaders = shaders
+        self._emulated = False
 
     def open(self, *, emulate: bool, worker: int = 0) -> Device:
         """Every worker gets the same device: a Mac has one GPU, which processes share, and MLX reserves no memory."""
@@ -36,6 +38,7 @@ class MetalBackend(Backend):
 
         from goldref.kernels.metal.launch import MATH_MODE, Launcher, run_on_gpu
 
+        self._emulated = emulate
         libraries = {"mlx": version("mlx")}
         # MLX's own float32 products use TF32 by default, where the GPU has it. The kernels here never do.
         settings = {"MLX_ENABLE_TF32": os.environ.get("MLX_ENABLE_TF32", "unset (on)"), "math_mode": MATH_MODE}
@@ -64,6 +67,14 @@ class MetalBackend(Backend):
         from goldref.kernels.metal.self_test import check_primitives
 
         check_primitives(self._launch)
+
+    def host(self, kernel: Kernel) -> Kernel:
+        if self._emulated:
+            raise BackendUnavailableError(
+                "The Metal emulator builds only goldref's own shaders, so it cannot run your kernel. "
+                "Drop --emulate on a Mac with Apple silicon; for plain MLX operations on the CPU, drop --backend too."
+            )
+        return kernel
 
     def kernels(self) -> Sequence[Kernel]:
         from goldref.kernels.metal import gdn_layer, ops

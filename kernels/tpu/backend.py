@@ -32,6 +32,7 @@ def has_tpu() -> bool:
 class TpuBackend(Backend):
     name = "tpu"
     requires = ("jax",)
+    framework = "jax"
     target: "Target"
 
     def max_workers(self, *, emulate: bool) -> int | None:
