@@ -6,26 +6,34 @@ from numbers import Integral, Real
 from typing import Any, NamedTuple
 
 from goldref.analysis.study.model import INVERSES, PRECISIONS
+from goldref.analysis.study.runners import Runner
 from goldref.errors import UsageError
 
 
 class Rule(NamedTuple):
     accepts: Callable[[Any], bool]
-    mend: str
+    wanted: str
+    #: Turns an accepted value, such as a NumPy scalar, into a plain one.
+    kind: type
 
-    def require(self, name: str, value: Any) -> None:
+    def require(self, name: str, value: Any) -> Any:
         if not self.accepts(value):
-            raise UsageError(f"{name} has {value!r}; give {self.mend}")
+            raise UsageError(f"{name} has {value!r}; give {self.wanted}")
+        return self.kind(value)
 
 
 def between(low: float, high: float) -> Rule:
-    mend = f"a number from {low:g} to {high:g}" if math.isfinite(high) else f"a finite number of {low:g} or more"
-    return Rule(lambda x: isinstance(x, Real) and math.isfinite(x) and low <= float(x) <= high, mend)
+    wanted = f"a number from {low:g} to {high:g}" if math.isfinite(high) else f"a finite number of {low:g} or more"
+    return Rule(lambda x: isinstance(x, Real) and math.isfinite(x) and low <= float(x) <= high, wanted, float)
 
 
 def integer(low: float) -> Rule:
-    mend = f"an integer of {low} or more" if math.isfinite(low) else "an integer"
-    return Rule(lambda x: isinstance(x, Integral) and int(x) >= low, mend)
+    wanted = f"an integer of {low} or more" if math.isfinite(low) else "an integer"
+    return Rule(lambda x: isinstance(x, Integral) and int(x) >= low, wanted, int)
+
+
+def _one_of(choices: tuple[Any, ...]) -> Rule:
+    return Rule(lambda x: x in choices, f"one of {', '.join(map(str, choices))}", type(choices[0]))
 
 
 class Axis(NamedTuple):
@@ -34,27 +42,26 @@ class Axis(NamedTuple):
     keyword: str | None
     default: tuple[Any, ...]
     rule: Rule
-    kind: Callable[[Any], Any]
+    #: The only value for a kernel without the keyword.
+    lacking: Any = None
 
-    def values(self, given: Any) -> tuple[Any, ...]:
-        """From one value, several, or None for the default."""
+    def swept(self, given: Any, runner: Runner) -> tuple[Any, ...]:
+        """The values to run, from one value, several, or None for the default."""
+        is_taken = self.keyword is None or runner.takes(self.keyword)
         if given is None:
-            return self.default
-        values = tuple(given) if isinstance(given, Iterable) and not isinstance(given, str) else (given,)
+            return self.default if is_taken else (self.lacking,)
+        several = given if isinstance(given, Iterable) and not isinstance(given, str) else (given,)
+        values = tuple(dict.fromkeys(self.rule.require(self.name, value) for value in several))
         if not values:
             raise UsageError(f"{self.name} is empty; give at least one value, or leave it out")
-        for value in values:
-            self.rule.require(self.name, value)
-        return tuple(dict.fromkeys(map(self.kind, values)))
+        if not is_taken and values != (self.lacking,):
+            raise UsageError(f"{runner.name} has no keyword `{self.keyword}`; give it one, or leave out {self.name}")
+        return values
 
 
-def _one_of(choices: tuple[Any, ...]) -> Rule:
-    return Rule(lambda x: x in choices, f"one of {', '.join(map(str, choices))}")
-
-
-QK_NORM = Axis("qk_norm", "l2norm", (True, False), _one_of((True, False)), bool)
-DECAYS = Axis("decays", None, (0.001, 0.1), between(0, 1e4), float)
-CORRELATIONS = Axis("correlations", None, (0.0, 0.9), between(0, 1), float)
-INVERSE = Axis("inverses", "inverse", INVERSES[:2], _one_of(INVERSES), str)
-CHUNK_SIZES = Axis("chunk_sizes", "chunk_size", (16, 32, 64, 128, 256), integer(1), int)
-PRECISION = Axis("precisions", "precision", PRECISIONS, _one_of(PRECISIONS), str)
+QK_NORM = Axis("qk_norm", "l2norm", (True, False), _one_of((True, False)), lacking=False)
+DECAYS = Axis("decays", None, (0.001, 0.1), between(0, 1e4))
+CORRELATIONS = Axis("correlations", None, (0.0, 0.9), between(0, 1))
+INVERSE = Axis("inverses", "inverse", INVERSES[:2], _one_of(INVERSES))
+CHUNK_SIZES = Axis("chunk_sizes", "chunk_size", (16, 32, 64, 128, 256), integer(1))
+PRECISION = Axis("precisions", "precision", PRECISIONS, _one_of(PRECISIONS))

@@ -13,7 +13,7 @@ from goldref.analysis.study import axes
 from goldref.analysis.study.findings import Error, Goal, Row, Study
 from goldref.analysis.study.inputs import Regime, Workload
 from goldref.analysis.study.model import Exact
-from goldref.analysis.study.runners import Model, Real, Runner, Setting, evaluate
+from goldref.analysis.study.runners import Named, Runner, Setting, evaluate
 from goldref.declare import KernelLike, declare
 from goldref.errors import UsageError, require_choice
 from goldref.judge.call import Call
@@ -73,56 +73,44 @@ def study(
     Raises:
         UsageError: If an argument is wrong, or the kernel gives no answer in any setting.
     """
-    for name, count in {"tokens": tokens, "heads": heads, "head_dim": head_dim, "segments": segments}.items():
+    counts = {"tokens": tokens, "heads": heads, "head_dim": head_dim, "segments": segments, "seeds": seeds}
+    for name, count in counts.items():
         axes.integer(1).require(name, count)
-    axes.integer(1).require("seeds", seeds)
     axes.integer(-math.inf).require("seed", seed)
     axes.between(0, 1).require("min_cosine", min_cosine)
     for name, limit in {"max_nmse": max_nmse, "max_residual": max_residual}.items():
         axes.between(0, math.inf).require(name, 0 if limit is None else limit)
     require_choice("dtype", dtype, DTYPES)
 
-    runner: Runner = Model()
-    if kernel is not None:
-        runner = Real(declare("delta_rule", kernel, framework=framework, device=device, conventions=conventions))
-        if max_residual is not None:
-            raise UsageError("a real kernel does not show its inverse; leave out max_residual, or study the model")
-    elif framework or device or conventions:
+    declared: dict[str, Any] = {"framework": framework, "device": device, "conventions": conventions}
+    runner = Runner(None if kernel is None else declare("delta_rule", kernel, **declared))
+    if runner.subject and max_residual is not None:
+        raise UsageError("a real kernel does not show its inverse; leave out max_residual, or study the model")
+    if not runner.subject and any(declared.values()):
         raise UsageError("framework, device and conventions describe a kernel; give one, or leave them out")
     if gradients is None:
         gradients = kernel is None or (isinstance(kernel, Kernel) and kernel.differentiable)
 
-    swept = partial(_swept, runner)
-    norms = swept(axes.QK_NORM, qk_norm, lacking=False)
-    regimes = map(Regime._make, product(norms, swept(axes.DECAYS, decays), swept(axes.CORRELATIONS, correlations)))
+    swept = partial(axes.Axis.swept, runner=runner)
+    data = swept(axes.QK_NORM, qk_norm), swept(axes.DECAYS, decays), swept(axes.CORRELATIONS, correlations)
     knobs = swept(axes.INVERSE, inverses), swept(axes.CHUNK_SIZES, chunk_sizes), swept(axes.PRECISION, precisions)
-    rows = [Row(regime, Setting(*setting)) for regime in regimes for setting in product(*knobs)]
+    rows = [Row(Regime(*regime), Setting(*setting)) for regime in product(*data) for setting in product(*knobs)]
 
     workload, seed_range = Workload(int(tokens), int(heads), int(head_dim), dtype), range(seed, seed + seeds)
     _measure(runner, workload, rows, seed_range, gradients)
     if all(row.failure for row in rows):
         raise UsageError(f"{runner.name} gave no answer in any setting: {rows[0].failure}")
     if segments > 1 and runner.takes("initial_state"):
-        _chain(runner, workload, _long_horizon(rows), seed_range[0], segments)
+        _chain(runner, workload, rows, seed, segments)
     return Study(runner.name, workload, seed_range, Goal(min_cosine, max_nmse, max_residual), tuple(rows))
-
-
-def _swept(runner: Runner, axis: axes.Axis, given: Any, lacking: Any = None) -> tuple[Any, ...]:
-    """The values along one axis, which is `lacking` alone for a kernel without the keyword."""
-    values = axis.values(given)
-    if axis.keyword is None or runner.takes(axis.keyword):
-        return values
-    if given is not None and values != (lacking,):
-        raise UsageError(f"{runner.name} has no keyword `{axis.keyword}`; give it one, or leave out {axis.name}")
-    return (lacking,)
 
 
 def _measure(runner: Runner, workload: Workload, rows: Sequence[Row], seeds: range, gradients: bool) -> None:
     @lru_cache(maxsize=1)
-    def expected(regime: Regime, seed: int) -> tuple[Call, dict[str, Any]]:
+    def expected(regime: Regime, seed: int) -> tuple[Call, Named]:
         call = workload.call(regime, seed)
         call = call if runner.takes("initial_state") else call.without("initial_state")
-        return call, evaluate(Arithmetic(), call, _USUAL_CHUNK, runner.conventions, gradients=gradients).outputs
+        return call, evaluate(Arithmetic(), call, _USUAL_CHUNK, runner.conventions, gradients=gradients)
 
     @lru_cache(maxsize=1)
     def max_s(regime: Regime, seed: int, chunk_size: int) -> float:
@@ -142,28 +130,22 @@ def _measure(runner: Runner, workload: Workload, rows: Sequence[Row], seeds: ran
             row.residual = None if residual is None else max(residual, row.residual or 0.0)
 
 
-def _long_horizon(rows: Sequence[Row]) -> list[Row]:
-    """The weakest decay keeps errors longest."""
-    decay = min(row.regime.decay for row in rows)
-    size = min((row.setting.chunk_size for row in rows), key=lambda size: abs((size or 0) - _USUAL_CHUNK))
-    return [row for row in rows if (row.regime.decay, row.setting.chunk_size) == (decay, size) and not row.failure]
-
-
 def _chain(runner: Runner, workload: Workload, rows: Sequence[Row], seed: int, segments: int) -> None:
-    """Each setting carries its own state from segment to segment, beside the exact one."""
+    """The long horizon: each setting carries its own state from segment to segment, beside the exact one."""
+    decay = min(row.regime.decay for row in rows)  # The weakest keeps errors longest.
+    size = min((row.setting.chunk_size for row in rows), key=lambda size: abs((size or 0) - _USUAL_CHUNK))
+    rows = [row for row in rows if (row.regime.decay, row.setting.chunk_size) == (decay, size) and not row.failure]
     states: dict[Regime | tuple[Regime, Setting], Any] = {}
     steps = list(product(range(segments), dict.fromkeys(row.regime for row in rows)))
     for segment, regime in with_progress(steps, "long horizon"):
         call = workload.call(regime, seed, segment)
-        # Added afresh, since a replacement would be rounded to float32.
-        start = call.without("initial_state").with_(initial_state=states.get(regime, call["initial_state"]))
-        exact = evaluate(Arithmetic(), start, _USUAL_CHUNK, runner.conventions, gradients=False).outputs
-        states[regime] = exact["final_state"]
+        start = call.unrounded(initial_state=states.get(regime, call["initial_state"]))
+        states[regime] = evaluate(Arithmetic(), start, _USUAL_CHUNK, runner.conventions, gradients=False)["final_state"]
         for row in (row for row in rows if row.regime == regime and not row.failure):
             key = (regime, row.setting)
             with _noting_failure(row), np.errstate(all="ignore"):
                 carried = call.with_(initial_state=states.get(key, call["initial_state"]))
-                states[key] = runner.run(carried, row.setting, gradients=False).outputs["final_state"]
+                states[key] = runner.run(carried, row.setting, gradients=False)[0]["final_state"]
                 row.chain.append(Error.between(states[key], states[regime]))
 
 
