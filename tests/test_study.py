@@ -17,6 +17,7 @@ from goldref.reference.formats import cast
 
 ONE = {"qk_norm": True, "decays": 0.001, "correlations": 0, "tokens": 64, "head_dim": 32, "segments": 1}
 ONE_SETTING = {"precisions": "bf16x1", "chunk_sizes": 32, "inverses": "f32"}
+SMALL = ["--qk-norm=on", "--decays=0.01", "--correlations=0", "--tokens=32", "--head-dim=16", "--segments=1"]
 
 
 def study(kernel=None, **keywords):
@@ -106,7 +107,7 @@ def test_a_kernel_is_swept_along_the_keywords_that_it_names():
         return recurrent(q, k, v, g, beta, scale=scale)
 
     found = study(kernel, qk_norm=None, max_nmse=1e-9, segments=3)
-    assert [(row.regime.qk_norm, *row.setting) for row in found.rows] == [(False, None, None, x) for x in PRECISIONS]
+    assert [(row.regime.qk_norm, *row.setting) for row in found.rows] == [(False, None, None, x, None) for x in PRECISIONS]
     assert found.cheapest() == "bf16x3"
     assert "no tf32 here" in str(found)
 
@@ -133,6 +134,8 @@ def test_the_jax_kernel_errs_as_the_model_says():
         ({"precisions": "bf16"}, "one of bf16x1"),
         ({"chunk_sizes": [64, 0]}, "integer of 1 or more"),
         ({"decays": -1}, "decays has -1"),
+        ({"storage": "bf16"}, "one of bfloat16"),
+        ({"kernel": chunked, "storage": "bfloat16"}, "no keyword `storage`"),
         ({"correlations": []}, "correlations is empty"),
         ({"min_cosine": 99.99}, "from 0 to 1"),
         ({"max_nmse": float("nan")}, "finite"),
@@ -163,3 +166,30 @@ def test_the_command_prints_tables_and_writes_json_and_a_plot(tmp_path, capsys):
     assert (tmp_path / "a.png").read_bytes().startswith(b"\x89PNG")
     assert main([*command, "--precisions", "bf16x1"]) == 1
     assert main([*command, "--inverses", "lu"]) == 2
+
+
+def test_bfloat16_storage_leaves_more_passes_nothing_to_gain():
+    found = study(precisions=("bf16x1", "bf16x6"), storage=("float32", "float16", "bfloat16"), max_nmse=1e-6)
+    nmse = {(row.setting.storage, row.setting.precision): row.errors["out"].nmse for row in found.rows}
+    assert nmse["float32", "bf16x1"] == study().rows[0].errors["out"].nmse
+    assert nmse["bfloat16", "bf16x6"] == pytest.approx(nmse["bfloat16", "bf16x1"], rel=0.01)
+    assert nmse["bfloat16", "bf16x6"] / nmse["float16", "bf16x6"] == pytest.approx(4**3, rel=0.3)  # Three bits fewer.
+    assert [found.cheapest(storage=name) for name in ("float32", "bfloat16")] == ["bf16x6", None]
+    assert found.select(storage="bfloat16")[0].residual > 1e-4 > found.select(storage="float32")[0].residual
+
+
+def test_storage_has_a_column_and_a_line_only_when_it_is_swept(tmp_path, capsys):
+    pytest.importorskip("matplotlib")
+    from goldref.analysis.study.plot import draw
+
+    assert "storage" not in str(study())
+    labels = draw(study(storage=("float32", "bfloat16"))).axes[0].get_legend_handles_labels()[1]
+    assert labels == ["bf16x1, inverse f32, in float32", "bf16x1, inverse f32, in bfloat16", "target"]
+    flags = "--precisions=f32 --inverses=f32 --chunk-sizes=8 --storage=bfloat16,float32 --max-nmse=1e-9"
+    assert main(["study", *flags.split(), *SMALL, "--json", str(tmp_path / "a.json")]) == 0
+    assert [line.split()[-2:] for line in capsys.readouterr().out.splitlines()[-2:]] == [
+        ["bfloat16", "none"],
+        ["float32", "f32"],
+    ]
+    cheapest = json.loads((tmp_path / "a.json").read_text())["cheapest"]
+    assert {entry["storage"]: entry["precision"] for entry in cheapest} == {"bfloat16": None, "float32": "f32"}

@@ -27,7 +27,7 @@ def _several(kind: Callable[[str], Any], name: str) -> Callable[[str], list[Any]
         try:
             return [kind(part.strip()) for part in text.split(",")]
         except ValueError:
-            raise argparse.ArgumentTypeError(f"{text!r} is not a list of {name}, set apart by commas") from None
+            raise argparse.ArgumentTypeError(f"{text!r} is not a comma-separated list of {name}") from None
 
     return parse
 
@@ -38,6 +38,7 @@ _KEYWORDS: dict[str, dict[str, tuple[Callable[[str], Any], str]]] = {
         "precisions": (_several(str, "names"), "cheapest first (default: bf16x1,tf32,bf16x3,bf16x6,f32)"),
         "chunk_sizes": (_several(int, "integers"), "(default: 16,32,64,128,256)"),
         "inverses": (_several(str, "names"), "of f32, doubling and series (default: f32,doubling)"),
+        "storage": (_several(str, "names"), "of intermediates: bfloat16, float16 or float32 (default: not swept)"),
         "qk_norm": (_several(_switch, "on and off"), "(default: on,off)"),
         "decays": (_several(float, "numbers"), "means of -g (default: 0.001,0.1)"),
         "correlations": (_several(float, "numbers"), "mean cosines between keys (default: 0,0.9)"),

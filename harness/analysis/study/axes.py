@@ -5,7 +5,7 @@ from collections.abc import Callable, Iterable
 from numbers import Integral, Real
 from typing import Any, NamedTuple
 
-from goldref.analysis.study.model import INVERSES, PRECISIONS
+from goldref.analysis.study.model import INVERSES, PRECISIONS, STORAGES
 from goldref.analysis.study.runners import Runner
 from goldref.errors import UsageError
 
@@ -65,3 +65,4 @@ CORRELATIONS = Axis("correlations", None, (0.0, 0.9), between(0, 1))
 INVERSE = Axis("inverses", "inverse", INVERSES[:2], _one_of(INVERSES))
 CHUNK_SIZES = Axis("chunk_sizes", "chunk_size", (16, 32, 64, 128, 256), integer(1))
 PRECISION = Axis("precisions", "precision", PRECISIONS, _one_of(PRECISIONS))
+STORAGE = Axis("storage", "storage", (None,), _one_of(STORAGES))

@@ -17,6 +17,10 @@ from goldref.terminal import table
 AS_IS = "as is"
 
 _NO_LIMIT = Budget(math.inf, np.array(math.inf), math.inf)
+_HEADINGS = {"qk_norm": "qk-norm", "chunk_size": "chunk"}
+
+#: A line of a table, as (heading, text).
+Cells = list[tuple[str, str]]
 
 
 class Error(NamedTuple):
@@ -66,6 +70,10 @@ class Row:
     failure: str = ""
 
     @property
+    def axes(self) -> dict[str, Any]:
+        return self.regime._asdict() | self.setting._asdict()
+
+    @property
     def gradients(self) -> Error | None:
         """The worst of them."""
         errors = [error for name, error in self.errors.items() if name.startswith("d_")]
@@ -105,14 +113,14 @@ class Study:
     workload: Workload
     seeds: range
     target: Goal
-    #: Within one regime, inverse and chunk size, the cheapest precision comes first.
+    #: Among rows that differ in nothing else, the cheapest precision comes first.
     rows: tuple[Row, ...]
 
     def select(self, **wanted: Any) -> list[Row]:
-        """The rows with these values of qk_norm, decay, correlation, inverse, chunk_size or precision."""
-        if unknown := wanted.keys() - {*Regime._fields, *Setting._fields}:
-            raise TypeError(f"no axis {', '.join(unknown)}; use {', '.join(Regime._fields + Setting._fields)}")
-        return [row for row in self.rows if wanted.items() <= _axes(row).items()]
+        """The rows with these values of qk_norm, decay, correlation, inverse, chunk_size, precision or storage."""
+        if unknown := wanted.keys() - self.rows[0].axes:
+            raise TypeError(f"no axis {', '.join(unknown)}; use {', '.join(self.rows[0].axes)}")
+        return [row for row in self.rows if wanted.items() <= row.axes.items()]
 
     def cheapest(self, **wanted: Any) -> str | None:
         """The first precision that meets the target in all the rows that `select` gives, or None if none does."""
@@ -126,28 +134,18 @@ class Study:
 
     def values(self, axis: str) -> list[Any]:
         """Those that were swept along one axis, in order."""
-        return list(dict.fromkeys(_axes(row)[axis] for row in self.rows))
+        return list(dict.fromkeys(row.axes[axis] for row in self.rows))
 
-    @property
-    def verdicts(self) -> dict[tuple[Regime, str | None], dict[int | None, str | None]]:
-        """The cheapest precision, by regime and inverse, then by chunk size."""
-        return {
-            (regime, inverse): {
-                size: self.cheapest(**regime._asdict(), inverse=inverse, chunk_size=size)
-                for size in self.values("chunk_size")
-            }
-            for regime, inverse in dict.fromkeys((row.regime, row.setting.inverse) for row in self.rows)
-        }
+    def groups(self, *ignored: str) -> list[dict[str, Any]]:
+        """The arguments of `select` for each set of rows that differ only in these axes."""
+        keys = (tuple((axis, x) for axis, x in row.axes.items() if axis not in ignored) for row in self.rows)
+        return [dict(key) for key in dict.fromkeys(keys)]
 
     def as_dict(self) -> dict[str, Any]:
         """The fields of the JSON."""
-        cheapest = [
-            {**regime._asdict(), "inverse": inverse, "chunk_size": size, "precision": precision}
-            for (regime, inverse), by_size in self.verdicts.items()
-            for size, precision in by_size.items()
-        ]
         head = {"subject": self.subject, **self.workload._asdict(), "seeds": list(self.seeds)}
         rows = [_fields(row) | {"meets_target": self.target.is_met_by(row)} for row in self.rows]
+        cheapest = [group | {"precision": self.cheapest(**group)} for group in self.groups("precision")]
         return head | {"target": self.target._asdict(), "rows": rows, "cheapest": cheapest}
 
     def __repr__(self) -> str:
@@ -156,37 +154,27 @@ class Study:
     def __str__(self) -> str:
         tokens, heads, head_dim, dtype = self.workload
         sizes = f"{dtype}, T = {tokens}, H = {heads}, K = V = {head_dim}, worst of {len(self.seeds)} seed(s)"
-        parts = [f"delta_rule on {self.subject}: {sizes}", self._measurements()]
+        parts = [f"delta_rule on {self.subject}: {sizes}", _table([(x.axes, self._cells(x)) for x in self.rows])]
         if chained := [row for row in self.rows if row.chain]:
-            parts += [f"The state over {max(len(row.chain) for row in chained) * tokens:,} tokens:", _chains(chained)]
+            parts.append(f"The state over {max(len(row.chain) for row in chained) * tokens:,} tokens:")
+            parts.append(_table([(row.axes, _chain_cells(row)) for row in chained]))
         parts += dict.fromkeys(f"no answer: {row.failure}" for row in self.rows if row.failure)
         return "\n\n".join([*parts, self.summary()])
 
-    def _measurements(self) -> str:
-        def cells(row: Row) -> list[str]:
-            errors = (row.errors.get("out"), row.errors.get("final_state"), row.gradients)
-            figures = [cell for error in errors for cell in _error_cells(error)]
-            peaks = [f"{row.max_s:.2f}", _short(row.residual), f"{row.max_state:.3g}"]
-            return [*_labels(*row.regime, *row.setting), *figures, *peaks, "yes" * self.target.is_met_by(row) or "no"]
-
-        measures = [heading for name in ("out", "state", "grad") for heading in (f"{name} NMSE", "cosine")]
-        return table((*_AXES, *measures, "max|S|", "residual", "max state", "meets"), map(cells, self.rows), labels=6)
+    def _cells(self, row: Row) -> Cells:
+        cells = _error_cells(out=row.errors.get("out"), state=row.errors.get("final_state"), grad=row.gradients)
+        cells += [("max|S|", f"{row.max_s:.2f}"), ("residual", _text(row.residual, "{:.1e}"))]
+        return [*cells, ("max state", f"{row.max_state:.3g}"), ("meets", "yes" if self.target.is_met_by(row) else "no")]
 
     def summary(self) -> str:
         """The last table alone."""
-        sizes = [f"chunk {size or AS_IS}" for size in self.values("chunk_size")]
-        rows = [
-            [*_labels(*regime, inverse), *(precision or "none" for precision in by_size.values())]
-            for (regime, inverse), by_size in self.verdicts.items()
-        ]
-        return f"The cheapest precision with {self.target}:\n\n{table((*_AXES[:4], *sizes), rows, labels=4)}"
 
+        def cells(group: dict[str, Any]) -> Cells:
+            sizes = self.values("chunk_size")
+            return [(f"chunk {size or AS_IS}", self.cheapest(**group, chunk_size=size) or "none") for size in sizes]
 
-_AXES = ("qk-norm", "decay", "correlation", "inverse", "chunk", "precision")
-
-
-def _axes(row: Row) -> dict[str, Any]:
-    return row.regime._asdict() | row.setting._asdict()
+        lines = [(group, cells(group)) for group in self.groups("chunk_size", "precision")]
+        return f"The cheapest precision with {self.target}:\n\n{_table(lines)}"
 
 
 def _fields(row: Row) -> dict[str, Any]:
@@ -195,24 +183,29 @@ def _fields(row: Row) -> dict[str, Any]:
 
     errors = {"errors": {name: figures(x) for name, x in row.errors.items()}, "chain": list(map(figures, row.chain))}
     plain = {name: getattr(row, name) for name in ("drift", "max_s", "max_state", "residual", "failure")}
-    return _axes(row) | errors | plain
+    return row.axes | errors | plain
 
 
-def _chains(rows: list[Row]) -> str:
-    def cells(row: Row) -> list[str]:
-        ends = [*_error_cells(row.chain[0]), *_error_cells(row.chain[-1])]
-        return [*_labels(*row.regime, *row.setting), *ends, "-" if row.drift is None else f"{row.drift:.2g}x"]
-
-    return table((*_AXES, "first NMSE", "cosine", "last NMSE", "cosine", "drift"), map(cells, rows), labels=6)
-
-
-def _labels(qk_norm: bool, *others: object) -> list[str]:
-    return ["on" if qk_norm else "off", *(AS_IS if x is None else str(x) for x in others)]
+def _table(lines: list[tuple[dict[str, Any], Cells]]) -> str:
+    """Each line is the values of its axes, then its figures. Storage has a column only if it was swept."""
+    shown = [axis for axis, value in lines[0][0].items() if axis != "storage" or value]
+    headings = [*(_HEADINGS.get(axis, axis) for axis in shown), *(heading for heading, _ in lines[0][1])]
+    rows = ([*(_label(axes[axis]) for axis in shown), *(text for _, text in cells)] for axes, cells in lines)
+    return table(headings, rows, labels=len(shown))
 
 
-def _error_cells(error: Error | None) -> list[str]:
-    return ["-", "-"] if error is None else [_short(error.nmse), f"{error.cosine:.7f}"]
+def _label(value: object) -> str:
+    return AS_IS if value is None else ("off", "on")[value] if isinstance(value, bool) else str(value)
 
 
-def _short(value: float | None) -> str:
-    return "-" if value is None else f"{value:.1e}"
+def _chain_cells(row: Row) -> Cells:
+    return [*_error_cells(first=row.chain[0], last=row.chain[-1]), ("drift", _text(row.drift, "{:.2g}x"))]
+
+
+def _error_cells(**errors: Error | None) -> Cells:
+    columns = {"{} NMSE": "{0.nmse:.1e}", "cosine": "{0.cosine:.7f}"}
+    return [(heading.format(name), _text(x, form)) for name, x in errors.items() for heading, form in columns.items()]
+
+
+def _text(value: object, form: str) -> str:
+    return "-" if value is None else form.format(value)

@@ -6,6 +6,7 @@ from dataclasses import replace
 import numpy as np
 
 from goldref.reference.arithmetic import Arithmetic
+from goldref.reference.delta_rule import INVERSE
 from goldref.reference.formats import Array
 from goldref.reference.precision import PRESETS
 from goldref.reference.rounded import RoundedArithmetic
@@ -13,6 +14,7 @@ from goldref.reference.rounded import RoundedArithmetic
 #: Cheapest first: a matrix unit runs tf32 at half its bfloat16 rate, and true float32 not at all.
 PRECISIONS = ("bf16x1", "tf32", "bf16x3", "bf16x6", "f32")
 INVERSES = ("f32", "doubling", "series")
+STORAGES = ("bfloat16", "float16", "float32")
 
 #: A matrix unit adds a whole row of products before it rounds.
 _UNIT_WIDTH = 128
@@ -21,17 +23,17 @@ Product = Callable[[Array, Array], Array]
 
 
 class MatrixUnit(RoundedArithmetic):
-    """float32, but for the operands of matrix products. It keeps the largest entry of (I + S) A - I that it meets."""
+    """float32, but for the products' operands and the stored activations. It keeps the peak of |(I + S) A - I|."""
 
-    def __init__(self, precision: str, inverse: str = "f32") -> None:
+    def __init__(self, precision: str, inverse: str = "f32", storage: str | None = None) -> None:
         preset = PRESETS["default" if precision == "f32" else precision]
-        super().__init__(replace(preset, accumulator_block=_UNIT_WIDTH), "float32", draw=None)
+        super().__init__(replace(preset, activations=storage, accumulator_block=_UNIT_WIDTH), "float32", draw=None)
         self._inverse = inverse
         self.residual = 0.0
 
     def invert_unit_lower(self, a: Array) -> Array:
         strict, product = np.tril(a, -1), (MatrixUnit("f32") if self._inverse == "f32" else self).matmul
-        inverse = (_by_series if self._inverse == "series" else _by_doubling)(product, strict)
+        inverse = self.store(INVERSE, (_by_series if self._inverse == "series" else _by_doubling)(product, strict))
         residual = np.max(np.abs(inverse + strict @ inverse - np.eye(a.shape[-1])))
         self.residual = max(self.residual, float(residual) if np.isfinite(residual) else np.inf)
         return inverse

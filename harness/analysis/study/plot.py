@@ -1,7 +1,7 @@
 """A study as a picture: a panel for each regime, then the inverse's residual and the long horizon."""
 
 import math
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from typing import Any
 
 from matplotlib.figure import Figure
@@ -12,6 +12,7 @@ from goldref.analysis.study.model import INVERSES, PRECISIONS
 
 _COLUMNS = 4
 _DASHES = dict(zip(INVERSES, ("-", "--", ":"), strict=True))
+_MARKERS = {"bfloat16": "s", "float16": "^"}
 
 
 def draw(study: Study) -> Figure:
@@ -27,7 +28,7 @@ def draw(study: Study) -> Figure:
 
     for regime in regimes:
         panel = next(panels)
-        _by_chunk_size(panel, study.select(**regime._asdict()), lambda row: row.worst.cosine_distance)
+        _by_chunk_size(panel, study, regime, lambda row: row.worst.cosine_distance)
         panel.axhline(1 - study.target.min_cosine, color="black", linewidth=0.8, label="target")
         panel.set(title=_title(regime), ylabel="worst 1 - cosine")
         if panel is not figure.axes[0]:
@@ -35,7 +36,7 @@ def draw(study: Study) -> Figure:
     figure.axes[0].autoscale(axis="y")
     if inverted:
         panel, hardest = next(panels), max(inverted, key=lambda row: row.residual or 0).regime
-        _by_chunk_size(panel, study.select(**hardest._asdict()), lambda row: row.residual)
+        _by_chunk_size(panel, study, hardest, lambda row: row.residual)
         panel.set(title=f"Largest residual:\n{_title(hardest)}", ylabel="max |(I + S) A - I|")
     if chained:
         panel, hardest = next(panels), max(chained, key=lambda row: row.chain[-1].nmse).regime
@@ -50,18 +51,18 @@ def draw(study: Study) -> Figure:
     return figure
 
 
-def _by_chunk_size(panel: Any, rows: Sequence[Row], measure: Callable[[Row], float | None]) -> None:
-    sizes = sorted({row.setting.chunk_size for row in rows}, key=lambda size: size or 0)
-    for kind in dict.fromkeys(row.setting._replace(chunk_size=None) for row in rows):
-        line = {row.setting.chunk_size: row for row in rows if row.setting._replace(chunk_size=None) == kind}
-        panel.plot([measure(line[size]) for size in sizes], marker="o", markersize=3, **_style(line[sizes[0]]))
+def _by_chunk_size(panel: Any, study: Study, regime: Regime, measure: Callable[[Row], float | None]) -> None:
+    sizes = sorted(study.values("chunk_size"))
+    for line in study.groups(*Regime._fields, "chunk_size"):
+        rows = [row for size in sizes for row in study.select(**regime._asdict(), **line, chunk_size=size)]
+        panel.plot(list(map(measure, rows)), marker=_MARKERS.get(line["storage"], "o"), markersize=3, **_style(rows[0]))
     panel.set_xticks(range(len(sizes)), [str(size or AS_IS) for size in sizes])
     panel.set(xlabel="chunk size")
 
 
 def _style(row: Row) -> dict[str, Any]:
-    inverse, _, precision = row.setting
-    label = (precision or AS_IS) + (f", inverse {inverse}" if inverse else "")
+    inverse, _, precision, storage = row.setting
+    label = (precision or AS_IS) + (f", inverse {inverse}" if inverse else "") + (f", in {storage}" if storage else "")
     colour = f"C{PRECISIONS.index(precision) if precision else 0}"
     return {"color": colour, "linestyle": _DASHES.get(inverse or "", "-"), "label": label}
 

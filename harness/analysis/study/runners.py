@@ -22,11 +22,12 @@ Named = dict[str, Array]
 
 
 class Setting(NamedTuple):
-    """How the kernel is run; each field is one of its keywords. None is for a keyword that it lacks."""
+    """How the kernel is run; each field is one of its keywords. None is for a keyword that is not passed."""
 
     inverse: str | None
     chunk_size: int | None
     precision: str | None
+    storage: str | None
 
 
 def evaluate(ar: Arithmetic, call: Call, chunk_size: int, conventions: Conventions, *, gradients: bool) -> Named:

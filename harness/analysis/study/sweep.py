@@ -32,6 +32,7 @@ def study(
     precisions: str | Iterable[str] | None = None,
     chunk_sizes: int | Iterable[int] | None = None,
     inverses: str | Iterable[str] | None = None,
+    storage: str | Iterable[str] | None = None,
     qk_norm: bool | Iterable[bool] | None = None,
     decays: float | Iterable[float] | None = None,
     correlations: float | Iterable[float] | None = None,
@@ -54,11 +55,13 @@ def study(
 
     Args:
         kernel: A delta_rule kernel, or None for the rounding model. Whichever of the keywords `precision`,
-            `chunk_size` and `inverse` it names are swept.
+            `chunk_size`, `inverse` and `storage` it names are swept.
         precisions: Of the matrix products, cheapest first: "bf16x1", "tf32", "bf16x3", "bf16x6" and "f32".
         chunk_sizes: 16, 32, 64, 128 and 256 by default.
         inverses: How a chunk's triangular system is inverted: in "f32" whatever the precision, or at that precision
             by "doubling" or by a Neumann "series". The first two by default.
+        storage: Of the intermediates, but not the gates or the state: "bfloat16", "float16" or "float32". Not swept
+            by default; the model then keeps float32.
         qk_norm: Whether q and k are normalised; both by default.
         decays: Means of -g; 0.001 and 0.1 by default.
         correlations: Mean cosines between keys; 0 and 0.9 by default.
@@ -94,7 +97,8 @@ def study(
     swept = partial(axes.Axis.swept, runner=runner)
     data = swept(axes.QK_NORM, qk_norm), swept(axes.DECAYS, decays), swept(axes.CORRELATIONS, correlations)
     knobs = swept(axes.INVERSE, inverses), swept(axes.CHUNK_SIZES, chunk_sizes), swept(axes.PRECISION, precisions)
-    rows = [Row(Regime(*regime), Setting(*setting)) for regime in product(*data) for setting in product(*knobs)]
+    settings = [Setting(*knob, stored) for stored in swept(axes.STORAGE, storage) for knob in product(*knobs)]
+    rows = [Row(Regime(*regime), setting) for regime in product(*data) for setting in settings]
 
     workload, seed_range = Workload(int(tokens), int(heads), int(head_dim), dtype), range(seed, seed + seeds)
     _measure(runner, workload, rows, seed_range, gradients)
