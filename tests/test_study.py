@@ -107,8 +107,10 @@ def test_a_kernel_is_swept_along_the_keywords_that_it_names():
         return recurrent(q, k, v, g, beta, scale=scale)
 
     found = study(kernel, qk_norm=None, max_nmse=1e-9, segments=3)
-    assert [(row.regime.qk_norm, *row.setting) for row in found.rows] == [(False, None, None, x, None) for x in PRECISIONS]
-    assert found.cheapest() == "bf16x3"
+    assert [(row.regime.qk_norm, *row.setting) for row in found.rows] == [
+        (False, None, None, x, None) for x in PRECISIONS
+    ]
+    assert found.cheapest() == "f32"  # bf16x3 and bf16x6 gave the same bits as it did.
     assert "no tf32 here" in str(found)
 
 
@@ -143,7 +145,7 @@ def test_the_jax_kernel_errs_as_the_model_says():
         ({"dtype": "int8"}, "unknown dtype"),
         ({"framework": "torch"}, "describe a kernel"),
         ({"kernel": chunked, "chunk_sizes": 64}, "no keyword `chunk_size`"),
-        ({"kernel": chunked, "max_residual": 1e-3}, "does not show its inverse"),
+        ({"kernel": chunked, "max_residual": 1e-3}, "does not return its inverse"),
         ({"kernel": chunked, "gradients": True}, "numpy cannot differentiate"),
         ({"kernel": lambda *arrays, **options: 1 / 0}, "ZeroDivisionError"),
     ],
@@ -193,3 +195,109 @@ def test_storage_has_a_column_and_a_line_only_when_it_is_swept(tmp_path, capsys)
     ]
     cheapest = json.loads((tmp_path / "a.json").read_text())["cheapest"]
     assert {entry["storage"]: entry["precision"] for entry in cheapest} == {"bfloat16": None, "float32": "f32"}
+
+
+def rounding_v(formats):
+    """A kernel that rounds `v` at the precisions in `formats`, and ignores every other setting."""
+
+    def kernel(q, k, v, g, beta, *, scale, l2norm, precision="f32", storage="float32"):
+        rounded = cast(v, formats.get(precision, "float32")).astype(v.dtype)
+        return recurrent(q, k, rounded, g, beta, scale=scale, l2norm=l2norm)
+
+    return kernel
+
+
+JAX_KERNEL = """
+import jax
+import jax.numpy as jnp
+
+PASSES = {"bf16x1": "default", "tf32": "high", "bf16x3": "high", "bf16x6": "highest", "f32": "highest"}
+
+
+def delta_rule(q, k, v, g, beta, *, scale, precision="f32"):
+    def step(state, token):
+        q, k, v, g, beta = token
+        state = state * jnp.exp(g)[..., None, None]
+        update = beta[..., None] * (v - jnp.einsum("bhk,bhkv->bhv", k, state, precision=PASSES[precision]))
+        state = state + k[..., None] * update[..., None, :]
+        return state, scale * jnp.einsum("bhk,bhkv->bhv", q, state, precision=PASSES[precision])
+
+    state = jnp.zeros((q.shape[0], *q.shape[2:], v.shape[-1]))
+    state, out = jax.lax.scan(step, state, [x.swapaxes(0, 1) for x in (q, k, v, g, beta)])
+    return out.swapaxes(0, 1), state
+"""
+
+
+def test_nothing_is_recommended_for_jax_on_a_cpu_which_ignores_precision(tmp_path, capsys):
+    pytest.importorskip("jax")
+    (tmp_path / "cpu_einsums.py").write_text(JAX_KERNEL)
+    kernel = [f"{tmp_path / 'cpu_einsums.py'}:delta_rule", "--framework=jax", "--device=cpu"]
+    assert main(["study", *kernel, *SMALL, "--qk-norm=off", "--json", str(tmp_path / "a.json")]) == 1
+    printed = capsys.readouterr().out
+    assert "not measured: precision bf16x1 = tf32 = bf16x3 = bf16x6 = f32, bit for bit" in printed
+    assert printed.rstrip().endswith("not measured")
+    written = json.loads((tmp_path / "a.json").read_text())
+    assert [entry["precision"] for entry in written["cheapest"]] == [None]
+    for row in written["rows"]:
+        assert row["errors"]["out"]["nmse"] < 1e-12
+        assert (row["meets_target"], row["same_bits"]) == (False, {"precision": list(PRECISIONS)})
+
+
+def test_a_single_value_is_checked_against_a_control_that_is_not_shown():
+    ignoring, following = rounding_v({}), rounding_v({"bf16x1": "bfloat16"})
+    assert [row.same_bits for row in study(ignoring, precisions="bf16x1").rows] == [{"precision": ["bf16x1", "f32"]}]
+    assert study(following, precisions="bf16x1").cheapest() == "bf16x1"
+    (row,) = study(following, precisions="bf16x1", storage="bfloat16").rows
+    assert row.same_bits == {"storage": ["bfloat16", "float32"]}
+
+
+def test_of_some_equal_precisions_only_the_most_precise_is_recommended():
+    kernel = rounding_v({"bf16x1": "float16", "tf32": "float16"})
+    assert study(kernel).cheapest() == study(kernel, precisions=("tf32", "bf16x1")).cheapest() == "tf32"
+    assert [bool(row.same_bits) for row in study(kernel).rows] == [True, False, True, True, False]
+
+
+def test_an_ignored_chunk_size_or_inverse_is_not_measured():
+    def unchunked(q, k, v, g, beta, *, scale, l2norm, chunk_size=64):
+        return recurrent(q, k, v, g, beta, scale=scale, l2norm=l2norm)
+
+    def one_inverse(q, k, v, g, beta, *, scale, l2norm, inverse="f32"):
+        return chunked(q, k, v, g, beta, scale=scale, l2norm=l2norm)
+
+    by_size, by_inverse = study(unchunked, chunk_sizes=(16, 64)), study(one_inverse, inverses="series")
+    assert [row.same_bits for row in by_size.rows] == [{"chunk_size": [16, 64]}] * 2
+    assert [row.same_bits for row in by_inverse.rows] == [{"inverse": ["series", "f32"]}]
+    assert (by_size.cheapest(), by_inverse.cheapest()) == (None, None)
+
+
+def test_a_chunk_longer_than_the_sequence_is_not_measured():
+    found = study(chunk_sizes=(32, 64, 128))
+    assert [found.cheapest(chunk_size=size) for size in (32, 64, 128)] == ["bf16x1", "bf16x1", None]
+
+
+def test_equal_outputs_that_are_not_finite_are_a_miss_and_not_a_tie():
+    def diverging(*arrays, scale, l2norm, precision="f32"):
+        return [x * np.nan for x in chunked(*arrays, scale=scale, l2norm=l2norm)]
+
+    found = study(diverging)
+    assert found.summary().split()[-1] == "none"
+
+
+def test_inverses_that_are_one_algorithm_are_no_tie():
+    pytest.importorskip("jax")
+    from goldref.kernels.cpu.jax_delta_rule import CPU_KERNELS
+
+    found = study(CPU_KERNELS[0], precisions="f32", chunk_sizes=64, gradients=False)
+    assert found.rows[0].digest == found.rows[1].digest
+    assert found.cheapest() == "f32"
+
+
+def test_a_kernel_that_fails_during_the_long_horizon_meets_no_target():
+    calls = iter(range(3))
+
+    def tiring(*arrays, **options):
+        next(calls)
+        return chunked(*arrays, **options)
+
+    found = study(tiring, segments=5)
+    assert (len(found.rows[0].chain), found.cheapest()) == (2, None)

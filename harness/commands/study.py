@@ -16,12 +16,6 @@ from goldref.reference.formats import DTYPES
 _FORMAT_VERSION = 1
 
 
-def _switch(text: str) -> bool:
-    if text not in ("on", "off"):
-        raise ValueError(text)
-    return text == "on"
-
-
 def _several(kind: Callable[[str], Any], name: str) -> Callable[[str], list[Any]]:
     def parse(text: str) -> list[Any]:
         try:
@@ -39,7 +33,7 @@ _KEYWORDS: dict[str, dict[str, tuple[Callable[[str], Any], str]]] = {
         "chunk_sizes": (_several(int, "integers"), "(default: 16,32,64,128,256)"),
         "inverses": (_several(str, "names"), "of f32, doubling and series (default: f32,doubling)"),
         "storage": (_several(str, "names"), "of intermediates: bfloat16, float16 or float32 (default: not swept)"),
-        "qk_norm": (_several(_switch, "on and off"), "(default: on,off)"),
+        "qk_norm": (_several(("off", "on").index, "on and off"), "(default: on,off)"),
         "decays": (_several(float, "numbers"), "means of -g (default: 0.001,0.1)"),
         "correlations": (_several(float, "numbers"), "mean cosines between keys (default: 0,0.9)"),
     },
@@ -81,10 +75,9 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 def run(arguments: argparse.Namespace) -> int:
     kernel = load_kernel(arguments.kernel, arguments) if arguments.kernel else None
-    names = ["dtype", "gradients", *(name for keywords in _KEYWORDS.values() for name in keywords)]
-    given = {name: getattr(arguments, name) for name in names if name in arguments}
+    given = {name: getattr(arguments, name) for group in _KEYWORDS.values() for name in group if name in arguments}
     given |= {name: value for name, value in declarations(arguments).items() if value is not None}
-    study = goldref.study(kernel, **given)
+    study = goldref.study(kernel, dtype=arguments.dtype, gradients=arguments.gradients, **given)
     print(study)
     if arguments.json:
         write_json(arguments.json, "study", _FORMAT_VERSION, study.as_dict())

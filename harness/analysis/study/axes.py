@@ -1,10 +1,11 @@
-"""The axes of a study: their defaults, and the checks of what a user gives."""
+"""The axes of a study: their defaults, the checks of what a user gives, and the check that a kernel follows them."""
 
 import math
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Sequence
 from numbers import Integral, Real
 from typing import Any, NamedTuple
 
+from goldref.analysis.study.findings import Row
 from goldref.analysis.study.model import INVERSES, PRECISIONS, STORAGES
 from goldref.analysis.study.runners import Runner
 from goldref.errors import UsageError
@@ -66,3 +67,23 @@ INVERSE = Axis("inverses", "inverse", INVERSES[:2], _one_of(INVERSES))
 CHUNK_SIZES = Axis("chunk_sizes", "chunk_size", (16, 32, 64, 128, 256), integer(1))
 PRECISION = Axis("precisions", "precision", PRECISIONS, _one_of(PRECISIONS))
 STORAGE = Axis("storage", "storage", (None,), _one_of(STORAGES))
+
+
+def mark_ties(rows: Sequence[Row], axis: str, tokens: int) -> None:
+    """Fill in `same_bits`: equal outputs at two values of one keyword do not show which of them the kernel ran."""
+    lines: dict[object, list[Row]] = {}
+    for row in (row for row in rows if not row.failure):
+        lines.setdefault((row.regime, row.setting._replace(**{axis: None})), []).append(row)
+    for line in lines.values():
+        for row in line:
+            value, same = row.axes[axis], [x.axes[axis] for x in line if x.digest == row.digest]
+            if len(same) == 1 or math.isinf(row.worst.nmse):
+                continue
+            if axis == "chunk_size":  # Each of them may be the whole sequence.
+                is_measured = tokens <= value == min(same)
+            elif axis == "inverse":  # At precision f32, these two are one algorithm.
+                is_measured = row.setting.precision == "f32" and set(same) == {"f32", "doubling"}
+            else:  # If the keyword has some effect, the most precise of them is safe whichever ran.
+                is_measured = len(same) < len(line) and value == max(same, key=(PRECISIONS + STORAGES).index)
+            if not is_measured:
+                row.same_bits[axis] = same

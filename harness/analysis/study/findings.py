@@ -18,6 +18,7 @@ AS_IS = "as is"
 
 _NO_LIMIT = Budget(math.inf, np.array(math.inf), math.inf)
 _HEADINGS = {"qk_norm": "qk-norm", "chunk_size": "chunk"}
+_TIE_CAUSES = "Either the kernel ignores the difference, or these inputs do not show it."
 
 #: A line of a table, as (heading, text).
 Cells = list[tuple[str, str]]
@@ -55,9 +56,11 @@ class Row:
         errors: By output: "out", "final_state", and the gradients "d_q" to "d_initial_state".
         max_s: The largest magnitude in S, the strictly lower triangle of a chunk's system (I + S) A = I.
         max_state: The largest magnitude in the exact final state.
-        residual: The largest magnitude in (I + S) A - I. None for a real kernel, which does not show its A.
+        residual: The largest magnitude in (I + S) A - I. None for a real kernel, which does not return its A.
         chain: The state's error after each segment of the long horizon, if this row was run over it.
         failure: Why the kernel gave no answer, if it gave none.
+        digest: A hash of its outputs, over all seeds.
+        same_bits: By axis, the values that gave the same outputs, if that leaves this setting unmeasured.
     """
 
     regime: Regime
@@ -68,6 +71,8 @@ class Row:
     residual: float | None = None
     chain: list[Error] = field(default_factory=list)
     failure: str = ""
+    digest: int = 0
+    same_bits: dict[str, list[Any]] = field(default_factory=dict)
 
     @property
     def axes(self) -> dict[str, Any]:
@@ -98,14 +103,14 @@ class Goal(NamedTuple):
     def is_met_by(self, row: Row) -> bool:
         limits = ((row.worst.nmse, self.max_nmse), (row.residual, self.max_residual))
         within = all(limit is None or (value is not None and value <= limit) for value, limit in limits)
-        return within and row.worst.cosine_distance <= 1 - self.min_cosine
+        return within and not row.same_bits and row.worst.cosine_distance <= 1 - self.min_cosine
 
     def __str__(self) -> str:
         limits = {"cosine >=": self.min_cosine, "NMSE <=": self.max_nmse, "residual <=": self.max_residual}
         return ", ".join(f"{name} {limit}" for name, limit in limits.items() if limit is not None)
 
 
-@dataclass(frozen=True, repr=False)
+@dataclass(frozen=True)
 class Study:
     """What `goldref.study` returns. Printed, it gives every row, then the cheapest precision for each regime."""
 
@@ -114,7 +119,7 @@ class Study:
     seeds: range
     target: Goal
     #: Among rows that differ in nothing else, the cheapest precision comes first.
-    rows: tuple[Row, ...]
+    rows: tuple[Row, ...] = field(repr=False)
 
     def select(self, **wanted: Any) -> list[Row]:
         """The rows with these values of qk_norm, decay, correlation, inverse, chunk_size, precision or storage."""
@@ -133,7 +138,7 @@ class Study:
         return None
 
     def values(self, axis: str) -> list[Any]:
-        """Those that were swept along one axis, in order."""
+        """The values that were swept along one axis, in order."""
         return list(dict.fromkeys(row.axes[axis] for row in self.rows))
 
     def groups(self, *ignored: str) -> list[dict[str, Any]]:
@@ -148,9 +153,6 @@ class Study:
         cheapest = [group | {"precision": self.cheapest(**group)} for group in self.groups("precision")]
         return head | {"target": self.target._asdict(), "rows": rows, "cheapest": cheapest}
 
-    def __repr__(self) -> str:
-        return f"<Study of {self.subject}: {len(self.rows)} rows>"
-
     def __str__(self) -> str:
         tokens, heads, head_dim, dtype = self.workload
         sizes = f"{dtype}, T = {tokens}, H = {heads}, K = V = {head_dim}, worst of {len(self.seeds)} seed(s)"
@@ -159,22 +161,30 @@ class Study:
             parts.append(f"The state over {max(len(row.chain) for row in chained) * tokens:,} tokens:")
             parts.append(_table([(row.axes, _chain_cells(row)) for row in chained]))
         parts += dict.fromkeys(f"no answer: {row.failure}" for row in self.rows if row.failure)
+        ties = (f"{axis} {' = '.join(map(str, same))}" for row in self.rows for axis, same in row.same_bits.items())
+        parts += dict.fromkeys(f"not measured: {tie}, bit for bit. {_TIE_CAUSES}" for tie in ties)
         return "\n\n".join([*parts, self.summary()])
 
     def _cells(self, row: Row) -> Cells:
         cells = _error_cells(out=row.errors.get("out"), state=row.errors.get("final_state"), grad=row.gradients)
         cells += [("max|S|", f"{row.max_s:.2f}"), ("residual", _text(row.residual, "{:.1e}"))]
-        return [*cells, ("max state", f"{row.max_state:.3g}"), ("meets", "yes" if self.target.is_met_by(row) else "no")]
+        meets = "yes" if self.target.is_met_by(row) else _unless_tied([row], "no")
+        return [*cells, ("max state", f"{row.max_state:.3g}"), ("meets", meets)]
 
     def summary(self) -> str:
         """The last table alone."""
 
-        def cells(group: dict[str, Any]) -> Cells:
-            sizes = self.values("chunk_size")
-            return [(f"chunk {size or AS_IS}", self.cheapest(**group, chunk_size=size) or "none") for size in sizes]
+        def cell(**wanted: Any) -> tuple[str, str]:
+            verdict = self.cheapest(**wanted) or _unless_tied(self.select(**wanted), "none")
+            return f"chunk {_label(wanted['chunk_size'])}", verdict
 
-        lines = [(group, cells(group)) for group in self.groups("chunk_size", "precision")]
+        sizes, groups = self.values("chunk_size"), self.groups("chunk_size", "precision")
+        lines = [(group, [cell(**group, chunk_size=size) for size in sizes]) for group in groups]
         return f"The cheapest precision with {self.target}:\n\n{_table(lines)}"
+
+
+def _unless_tied(rows: list[Row], otherwise: str) -> str:
+    return "not measured" if any(row.same_bits for row in rows) else otherwise
 
 
 def _fields(row: Row) -> dict[str, Any]:
@@ -182,7 +192,7 @@ def _fields(row: Row) -> dict[str, Any]:
         return {"nmse": error.nmse, "cosine": error.cosine}
 
     errors = {"errors": {name: figures(x) for name, x in row.errors.items()}, "chain": list(map(figures, row.chain))}
-    plain = {name: getattr(row, name) for name in ("drift", "max_s", "max_state", "residual", "failure")}
+    plain = {name: getattr(row, name) for name in ("drift", "max_s", "max_state", "residual", "failure", "same_bits")}
     return row.axes | errors | plain
 
 

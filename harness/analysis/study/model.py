@@ -1,4 +1,4 @@
-"""The rounding model of a chunked kernel on a matrix unit, and the ways in which it may invert a chunk's system."""
+"""The rounding model of a chunked kernel on a matrix unit, and three ways to invert a chunk's system."""
 
 from collections.abc import Callable
 from dataclasses import replace
@@ -14,6 +14,7 @@ from goldref.reference.rounded import RoundedArithmetic
 #: Cheapest first: a matrix unit runs tf32 at half its bfloat16 rate, and true float32 not at all.
 PRECISIONS = ("bf16x1", "tf32", "bf16x3", "bf16x6", "f32")
 INVERSES = ("f32", "doubling", "series")
+#: Fewest significand bits first.
 STORAGES = ("bfloat16", "float16", "float32")
 
 #: A matrix unit adds a whole row of products before it rounds.
@@ -23,7 +24,7 @@ Product = Callable[[Array, Array], Array]
 
 
 class MatrixUnit(RoundedArithmetic):
-    """float32, but for the products' operands and the stored activations. It keeps the peak of |(I + S) A - I|."""
+    """float32, but for the products' operands and the stored activations. It records the peak of |(I + S) A - I|."""
 
     def __init__(self, precision: str, inverse: str = "f32", storage: str | None = None) -> None:
         preset = PRESETS["default" if precision == "f32" else precision]
@@ -40,7 +41,7 @@ class MatrixUnit(RoundedArithmetic):
 
 
 class Exact(Arithmetic):
-    """float64. It keeps the largest entry of S that it meets."""
+    """float64. It records the largest magnitude in S."""
 
     def __init__(self) -> None:
         self.max_s = 0.0

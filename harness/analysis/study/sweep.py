@@ -1,8 +1,7 @@
 """Sweeping precision and chunk size over regimes of data."""
 
 import math
-from collections.abc import Iterable, Iterator, Mapping, Sequence
-from contextlib import contextmanager
+from collections.abc import Iterable, Mapping, Sequence
 from functools import lru_cache, partial
 from itertools import product
 from typing import Any
@@ -24,6 +23,8 @@ from goldref.reference.formats import DTYPES
 from goldref.terminal import with_progress
 
 _USUAL_CHUNK = 64
+#: A real kernel also runs at each of these in turn, so that a single value has something to differ from.
+_CONTROLS = Setting(inverse="f32", chunk_size=_USUAL_CHUNK, precision="f32", storage="float32")._asdict()
 
 
 def study(
@@ -77,8 +78,7 @@ def study(
         UsageError: If an argument is wrong, or the kernel gives no answer in any setting.
     """
     counts = {"tokens": tokens, "heads": heads, "head_dim": head_dim, "segments": segments, "seeds": seeds}
-    for name, count in counts.items():
-        axes.integer(1).require(name, count)
+    tokens, heads, head_dim, segments, seeds = (axes.integer(1).require(name, n) for name, n in counts.items())
     axes.integer(-math.inf).require("seed", seed)
     axes.between(0, 1).require("min_cosine", min_cosine)
     for name, limit in {"max_nmse": max_nmse, "max_residual": max_residual}.items():
@@ -88,7 +88,7 @@ def study(
     declared: dict[str, Any] = {"framework": framework, "device": device, "conventions": conventions}
     runner = Runner(None if kernel is None else declare("delta_rule", kernel, **declared))
     if runner.subject and max_residual is not None:
-        raise UsageError("a real kernel does not show its inverse; leave out max_residual, or study the model")
+        raise UsageError("a real kernel does not return its inverse; leave out max_residual, or study the model")
     if not runner.subject and any(declared.values()):
         raise UsageError("framework, device and conventions describe a kernel; give one, or leave them out")
     if gradients is None:
@@ -98,10 +98,16 @@ def study(
     data = swept(axes.QK_NORM, qk_norm), swept(axes.DECAYS, decays), swept(axes.CORRELATIONS, correlations)
     knobs = swept(axes.INVERSE, inverses), swept(axes.CHUNK_SIZES, chunk_sizes), swept(axes.PRECISION, precisions)
     settings = [Setting(*knob, stored) for stored in swept(axes.STORAGE, storage) for knob in product(*knobs)]
-    rows = [Row(Regime(*regime), setting) for regime in product(*data) for setting in settings]
+    controls = [x._replace(**{key: value}) for x in settings for key, value in _CONTROLS.items() if getattr(x, key)]
+    to_run = dict.fromkeys(settings + controls) if runner.subject else settings
+    runs = [Row(Regime(*regime), setting) for regime in product(*data) for setting in to_run]
+    rows = [row for row in runs if row.setting in settings]
 
-    workload, seed_range = Workload(int(tokens), int(heads), int(head_dim), dtype), range(seed, seed + seeds)
-    _measure(runner, workload, rows, seed_range, gradients)
+    workload, seed_range = Workload(tokens, heads, head_dim, dtype), range(seed, seed + seeds)
+    _measure(runner, workload, runs, seed_range, gradients)
+    # The model applies every setting, but cuts a chunk that is longer than the sequence.
+    for axis in Setting._fields if runner.subject else ["chunk_size"]:
+        axes.mark_ties(runs, axis, tokens)
     if all(row.failure for row in rows):
         raise UsageError(f"{runner.name} gave no answer in any setting: {rows[0].failure}")
     if segments > 1 and runner.takes("initial_state"):
@@ -111,27 +117,21 @@ def study(
 
 def _measure(runner: Runner, workload: Workload, rows: Sequence[Row], seeds: range, gradients: bool) -> None:
     @lru_cache(maxsize=1)
-    def expected(regime: Regime, seed: int) -> tuple[Call, Named]:
-        call = workload.call(regime, seed)
+    def expected(regime: Regime, seed: int, chunk_size: int) -> tuple[Call, Named, float]:
+        call, ar = workload.call(regime, seed), Exact()
         call = call if runner.takes("initial_state") else call.without("initial_state")
-        return call, evaluate(Arithmetic(), call, _USUAL_CHUNK, runner.conventions, gradients=gradients)
-
-    @lru_cache(maxsize=1)
-    def max_s(regime: Regime, seed: int, chunk_size: int) -> float:
-        exact = Exact()
-        evaluate(exact, expected(regime, seed)[0], chunk_size, runner.conventions, gradients=False)
-        return exact.max_s
+        return call, evaluate(ar, call, chunk_size, runner.conventions, gradients=gradients), ar.max_s
 
     for seed, row in with_progress(list(product(seeds, rows)), "sweep"):
-        call, exact = expected(row.regime, seed)
-        row.max_s = max(row.max_s, max_s(row.regime, seed, row.setting.chunk_size or _USUAL_CHUNK))
+        call, exact, max_s = expected(row.regime, seed, row.setting.chunk_size or _USUAL_CHUNK)
+        row.max_s = max(row.max_s, max_s)
         row.max_state = max(row.max_state, float(np.max(np.abs(exact["final_state"]))))
-        with _noting_failure(row):
-            outputs, residual = runner.run(call, row.setting, gradients=gradients)
-            for name, output in outputs.items():
-                error = Error.between(output, exact[name])
-                row.errors[name] = Error.worst(error, row.errors.get(name, error))
-            row.residual = None if residual is None else max(residual, row.residual or 0.0)
+        outputs, residual = _run(runner, row, call, gradients=gradients)
+        for name, output in outputs.items():
+            error = Error.between(output, exact[name])
+            row.errors[name] = Error.worst(error, row.errors.get(name, error))
+            row.digest = hash((row.digest, output.tobytes()))
+        row.residual = None if residual is None else max(residual, row.residual or 0.0)
 
 
 def _chain(runner: Runner, workload: Workload, rows: Sequence[Row], seed: int, segments: int) -> None:
@@ -146,16 +146,16 @@ def _chain(runner: Runner, workload: Workload, rows: Sequence[Row], seed: int, s
         start = call.unrounded(initial_state=states.get(regime, call["initial_state"]))
         states[regime] = evaluate(Arithmetic(), start, _USUAL_CHUNK, runner.conventions, gradients=False)["final_state"]
         for row in (row for row in rows if row.regime == regime and not row.failure):
-            key = (regime, row.setting)
-            with _noting_failure(row), np.errstate(all="ignore"):
-                carried = call.with_(initial_state=states.get(key, call["initial_state"]))
-                states[key] = runner.run(carried, row.setting, gradients=False)[0]["final_state"]
-                row.chain.append(Error.between(states[key], states[regime]))
+            with np.errstate(all="ignore"):
+                carried = call.with_(initial_state=states.get((regime, row.setting), call["initial_state"]))
+                if outputs := _run(runner, row, carried, gradients=False)[0]:
+                    states[regime, row.setting] = outputs["final_state"]
+                    row.chain.append(Error.between(outputs["final_state"], states[regime]))
 
 
-@contextmanager
-def _noting_failure(row: Row) -> Iterator[None]:
+def _run(runner: Runner, row: Row, call: Call, *, gradients: bool) -> tuple[Named, float | None]:
     try:
-        yield
+        return runner.run(call, row.setting, gradients=gradients)
     except (FailureError, UnsupportedError) as error:
         row.failure = str(error)
+        return {}, None
