@@ -6,11 +6,11 @@ from typing import NamedTuple
 import numpy as np
 
 from goldref.errors import UsageError
-from goldref.judge.call import Call
-from goldref.judge.dial import multiplied
-from goldref.judge.draw import Draw
 from goldref.judge.verdict import UnsupportedError
 from goldref.kernels.blocks import BLOCK_SIZES
+from goldref.ops.call import Call
+from goldref.ops.draw import Draw
+from goldref.ops.scale_axis import multiplied
 from goldref.reference.formats import FLOAT16, Array, cast
 
 

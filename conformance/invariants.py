@@ -1,18 +1,16 @@
 """Procedures that hold for every op. An op's cases name the arguments that they act on."""
 
 from collections.abc import Collection, Iterator, Mapping
-from contextlib import suppress
 from dataclasses import replace
 from itertools import cycle, product
 from typing import Any
 
 import numpy as np
 
-from goldref.judge.call import Call, Outputs
-from goldref.judge.case import Case, CaseMaker, Procedure
 from goldref.judge.trial import Trial
-from goldref.judge.verdict import FailureError
-from goldref.reference.formats import widen
+from goldref.judge.verdict import LOSSES, FailureError
+from goldref.ops.call import Call, Outputs
+from goldref.ops.case import Case, CaseMaker, Procedure
 
 WIDE = ("float32", "bfloat16")
 HALF = ("float16", "bfloat16")
@@ -73,12 +71,11 @@ def overread_cases(case: CaseMaker, **odd_sizes: Any) -> Iterator[Case]:
 
 def repeatable(trial: Trial, call: Call) -> None:
     """Equal calls agree, and calls that differ in one array do not: no answer is replayed or later overwritten."""
-    held = trial.subject.invoke(call)
-    first = trial.conforms(call, tuple(map(widen, trial.subject.read(call, held))))
+    first = trial.conforms(call, trial.run(call, hold=True))
     for name, x in trial.redrawn().arrays.items():
         changed = call.with_(**{name: x})
         outputs = trial.run(changed)
-        if mismatch := trial.mismatch(call, tuple(map(widen, trial.subject.read(call, held))), first):
+        if mismatch := trial.mismatch(call, trial.subject.reread(call) or first, first):
             raise FailureError("side-effect", f"a later call overwrote an earlier result in {mismatch}", call)
         trial.conforms(changed, outputs, context=f"after an equal call with another {name}")
     for _ in range(_REPEATS):
@@ -91,8 +88,11 @@ def after_poison(names: Collection[str], **larger: int) -> Procedure:
 
     def survives_poison(trial: Trial, call: Call) -> None:
         for earlier in (trial.redrawn(**larger), call):
-            with suppress(FailureError):  # What it makes of NaN is not judged here.
+            try:
                 trial.run(earlier.with_(**{name: np.full(earlier[name].shape, np.nan) for name in names}))
+            except FailureError as failure:  # What it makes of NaN is not judged here, so long as it survives.
+                if failure.check in LOSSES:
+                    raise
             trial.conforms(call, context="after a call whose inputs were NaN")
 
     return survives_poison
@@ -105,7 +105,7 @@ def alone_and_together(*names: str) -> Procedure:
         together = trial.conforms(call)
         last = call.with_(**{name: call[name][-1:] for name in names})
         if trial.mismatch(last, trial.conforms(last, context="alone"), tuple(x[-1:] for x in together)):
-            trial.notes.append("a row's bits depend on the batch around it, within budget")
+            trial.note("a row's bits depend on the batch around it, within budget")
 
     return batch_independent
 

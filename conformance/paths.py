@@ -4,7 +4,7 @@ from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import replace
 from typing import Any
 
-from goldref.judge.case import Case
+from goldref.ops.case import Case
 
 Group = Callable[[], Iterable[Case]]
 
@@ -19,6 +19,8 @@ def on_paths(groups: Sequence[Group], names: Sequence[str], paths: Mapping[str, 
                 sizes = {name: x for name, x in changes.items() if name in case.sizes._fields}
                 options = {name: x for name, x in changes.items() if name not in sizes} | dict(case.options)
                 moved = case.resized(**sizes)
-                yield replace(moved, name=f"{case.name}-on-{path}", options=options, refitted=True, is_echo=True)
+                yield replace(
+                    moved, name=f"{case.name}-on-{path}", options=options, refitted=True, is_shape_variant=True
+                )
 
     return crossed

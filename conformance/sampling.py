@@ -2,9 +2,9 @@
 
 import numpy as np
 
-from goldref.judge.call import Call, Outputs
 from goldref.judge.trial import Trial
 from goldref.judge.verdict import FailureError
+from goldref.ops.call import Call, Outputs
 from goldref.reference.formats import Array
 
 

@@ -11,6 +11,7 @@ import numpy as np
 from safetensors import SafetensorError, safe_open
 from safetensors.numpy import save
 
+from goldref.files import parsed
 from goldref.reference.formats import Array
 
 FORMAT_VERSION = 1
@@ -21,13 +22,21 @@ _RECORD = "goldref"
 
 
 class GoldenError(RuntimeError):
-    """A golden cannot be used. The message gives the command that mends it."""
+    """A golden cannot be used. The message gives the command that fixes it."""
 
     def __init__(self, path: Path, problem: str) -> None:
         super().__init__(
             f"the golden {path} {problem}. To recompute it from mpmath, run "
             f"`pytest --pyargs goldref.conformance.{path.parent.name} --snapshot-update`."
         )
+
+
+@dataclass(frozen=True)
+class _Record:
+    version: int
+    digits: int
+    options: dict[str, Any]
+    sha256: str
 
 
 @dataclass(frozen=True)
@@ -42,8 +51,7 @@ class Golden:
     def to_bytes(self) -> bytes:
         tensors = {f"input.{name}": x for name, x in self.inputs.items()}
         tensors |= {f"output.{name}": x for name, x in self.outputs.items()}
-        record = {"version": FORMAT_VERSION, "digits": self.digits, "options": self.options}
-        record["sha256"] = _checksum(tensors)
+        record = vars(_Record(FORMAT_VERSION, self.digits, dict(self.options), _checksum(tensors)))
         contiguous = {name: np.ascontiguousarray(x) for name, x in tensors.items()}
         return save(contiguous, metadata={_RECORD: json.dumps(record, sort_keys=True)})
 
@@ -57,13 +65,13 @@ def read(path: Path) -> Golden:
         raise GoldenError(path, "is missing")
     try:
         with safe_open(path, framework="numpy") as file:
-            record = json.loads(file.metadata()[_RECORD])
-            if record["version"] != FORMAT_VERSION:
-                raise GoldenError(path, f"has format version {record['version']}; this goldref reads {FORMAT_VERSION}")
+            record = parsed(_Record, json.loads(file.metadata()[_RECORD]))
+            if record.version != FORMAT_VERSION:
+                raise GoldenError(path, f"has format version {record.version}; this goldref reads {FORMAT_VERSION}")
             tensors = {name: file.get_tensor(name) for name in file.keys()}  # noqa: SIM118  # It is not a dict.
-        if record["sha256"] != _checksum(tensors):
+        if record.sha256 != _checksum(tensors):
             raise GoldenError(path, "is damaged: its tensors do not match their checksum")
-        return Golden(_group(tensors, "input."), record["options"], _group(tensors, "output."), record["digits"])
+        return Golden(_group(tensors, "input."), record.options, _group(tensors, "output."), record.digits)
     except (SafetensorError, KeyError, TypeError, ValueError) as error:
         raise GoldenError(path, f"is damaged ({type(error).__name__}: {error})") from error
 

@@ -9,20 +9,20 @@ from importlib import import_module
 from typing import TYPE_CHECKING
 
 if TYPE_CHECKING:
-    from goldref.analysis.equivalence import equivalent
-    from goldref.analysis.fuzz import fuzz
-    from goldref.analysis.probe import probe
-    from goldref.analysis.range import measure_range
-    from goldref.analysis.study.sweep import study
     from goldref.api import check
     from goldref.diagnosis.finding import Diagnosis
     from goldref.errors import UsageError
-    from goldref.exchange.own_tensors import assert_conforms
     from goldref.judge.verdict import Result, Verdict
     from goldref.kernels.backend import Backend, Device, Kernel
     from goldref.reference.precision import Precision
-    from goldref.report import Report, save_reports
+    from goldref.run.own_tensors import assert_conforms
+    from goldref.run.report import Report, save_reports
     from goldref.testing import conformance_tests
+    from goldref.tools.diff.engine import equivalent
+    from goldref.tools.fuzz.engine import fuzz
+    from goldref.tools.probe.engine import probe
+    from goldref.tools.range.engine import measure_range
+    from goldref.tools.study.sweep import study
 
 __all__ = [
     "Backend",
@@ -52,19 +52,19 @@ _HOMES = {
     "Diagnosis": "diagnosis.finding",
     "Kernel": "kernels.backend",
     "Precision": "reference.precision",
-    "Report": "report",
+    "Report": "run.report",
     "Result": "judge.verdict",
     "UsageError": "errors",
     "Verdict": "judge.verdict",
-    "assert_conforms": "exchange.own_tensors",
+    "assert_conforms": "run.own_tensors",
     "check": "api",
     "conformance_tests": "testing",
-    "equivalent": "analysis.equivalence",
-    "measure_range": "analysis.range",
-    "fuzz": "analysis.fuzz",
-    "probe": "analysis.probe",
-    "save_reports": "report",
-    "study": "analysis.study.sweep",
+    "equivalent": "tools.diff.engine",
+    "measure_range": "tools.range.engine",
+    "fuzz": "tools.fuzz.engine",
+    "probe": "tools.probe.engine",
+    "save_reports": "run.report",
+    "study": "tools.study.sweep",
 }
 
 

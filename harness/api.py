@@ -1,24 +1,15 @@
 """Judging anyone's function."""
 
-from collections.abc import Iterable, Mapping
-from dataclasses import replace
-from fnmatch import fnmatchcase
-from numbers import Integral
+from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
 
-from goldref.conformance.gradients import backward_of
-from goldref.declare import Declarations, KernelLike, declare
-from goldref.diagnosis import diagnose as diagnosis
-from goldref.errors import UsageError, require_choice
-from goldref.judge.case import Case
-from goldref.judge.op import Op
-from goldref.judge.subject import Subject
-from goldref.judge.trial import judge
-from goldref.judge.verdict import Verdict
-from goldref.reference.formats import DTYPES
+from goldref.declare import Declarations, KernelLike, backend_of, loaded
 from goldref.reference.precision import PrecisionSpec
-from goldref.report import Report
-from goldref.terminal import with_progress
+from goldref.run.journal import Journal, run
+from goldref.run.options import Options, Paths
+from goldref.run.plan import KernelCase, plan
+from goldref.run.report import Report
+from goldref.run.runner import Runner
 
 
 def check(
@@ -38,12 +29,26 @@ def check(
     cases: str | Iterable[str] | None = None,
     gradients: bool = False,
     diagnose: bool = True,
+    keywords: Mapping[str, str] | None = None,
+    strict: bool = False,
+    known_failures: Paths = None,
+    fail_stale: bool = False,
+    shard: str = "1/1",
+    report: Paths = None,
+    backend: str | None = None,
+    emulate: bool | None = None,
+    gpu: str | None = None,
+    isolate: bool | None = None,
+    timeout: float | None = None,
+    features: Sequence[str] | None = None,
+    format: str | None = None,
 ) -> Report:
     """Run an op's cases on `kernel`, and judge each against the error of an honest kernel on the same input.
 
     Args:
         op: "matmul", "sdpa", "delta_rule", "moe", "polar_express" or "gdn_layer".
-        kernel: A function with the op's signature. It may lack any keyword that has a default.
+        kernel: A function with the op's signature. It may lack any keyword that has a default. Or a name:
+            "file.py:function", "package.module:function", one of the backend's kernels, or "exec:" and a command line.
         framework: Whose arrays it takes and returns: "numpy" (the default), "torch", "jax" or "mlx".
         dtype: Of the inputs: "float32", "float16" or "bfloat16".
         seed: The inputs depend on this and on the case's id, and on nothing else.
@@ -57,66 +62,50 @@ def check(
         cases: Glob patterns for the ids of the cases to run.
         gradients: Run the "gradients-*" cases too, on the kernel as its framework differentiates it.
         diagnose: Find the causes of any failures, which takes up to a few hundred more calls.
+        keywords: Its own names for the op's options, such as {"is_causal": "causal"}.
+        strict: Fail, rather than advise, where a failure needs inputs that no model has.
+        known_failures: Files of failures that are counted apart. With `fail_stale`, an entry that excuses none fails.
+        shard: "I/N", to run only the I-th of N parts.
+        report: Files to write: .json, .xml (JUnit), .md or .html. Until the run ends they say that it is partial.
+        backend: The backend to run it on, such as "cuda". With `emulate`, on its emulator, of the `gpu` named.
+        isolate: Call it in a process of its own, which imports it by name, so that a crash costs only one case.
+        timeout: For such a process, the seconds that one case may take: 300 by default, and 0 for no limit.
+        features, format: For a program, the op's optional keywords that it handles, and "safetensors" or "npy".
 
     Raises:
         UsageError: If the arguments, or the kernel's signature, leave nothing to judge. A wrong kernel never raises.
     """
-    declarations = Declarations(
-        framework=framework,
-        device=device,
-        precision=precision,
-        conventions=conventions,
-        form=form,
-        deterministic=deterministic,
-        limits=limits,
+    given = locals()
+    declarations: Any = {name: given[name] for name in Declarations.__annotations__ if given[name] is not None}
+    chosen = (
+        "seed",
+        "tier",
+        "cases",
+        "gradients",
+        "diagnose",
+        "strict",
+        "known_failures",
+        "fail_stale",
+        "shard",
+        "report",
     )
-    subject = declare(op, kernel, **declarations)
-    require_choice("dtype", dtype, DTYPES)
-    seed = whole_seed(seed)
+    options = Options.of([dtype], **{name: given[name] for name in chosen})
 
-    again = {"dtype": dtype, "seed": seed} | {key: value for key, value in declarations.items() if value}
-    name = subject.name if subject.name.isidentifier() else "kernel"
-    backward = backward_of(subject) if gradients else None
-    results = []
-    for way, case in with_progress(planned_cases(subject, backward, dtype, tier, cases), f"{op} {dtype}"):
-        result = judge(way, case, dtype, seed)
-        if result.verdict is Verdict.FAIL:
-            keywords = again | ({"tier": case.tier} if case.tier != "quick" else {}) | {"cases": case.id}
-            keywords |= {"gradients": True} if way is backward else {}
-            arguments = ", ".join(f"{key}={value!r}" for key, value in keywords.items())
-            result = replace(result, message=f"{result.message}\n  rerun: goldref.check({op!r}, {name}, {arguments})")
-        results.append(result)
-    diagnoses = diagnosis.diagnose(subject, dtype, seed, results, backward) if diagnose else []
-    return Report(subject, dtype, seed, tuple(results), diagnoses, tier)
+    def rerun(test: KernelCase) -> str:
+        again = {"dtype": dtype, "seed": options.seed} | {key: value for key, value in declarations.items() if value}
+        again |= {"tier": test.case.tier} if test.case.tier != "quick" else {}
+        again |= {"cases": test.case.id} | {
+            key: True for key, x in [("gradients", test.backward), ("strict", strict)] if x
+        }
+        name = (
+            repr(kernel)
+            if isinstance(kernel, str)
+            else test.subject.name
+            if test.subject.name.isidentifier()
+            else "kernel"
+        )
+        return f"goldref.check({op!r}, {name}, {', '.join(f'{key}={value!r}' for key, value in again.items())})"
 
-
-def whole_seed(seed: object) -> int:
-    if not isinstance(seed, Integral):
-        raise UsageError(f"seed is {seed!r}; give an integer")
-    return int(seed)
-
-
-def planned_cases(
-    subject: Subject, backward: Subject | None, dtype: str, tier: str, patterns: str | Iterable[str] | None
-) -> list[tuple[Subject, Case]]:
-    """The cases of one check, each with the pass, forward or backward, that it judges."""
-    ways = {case: x for x in (subject, backward) if x for case in x.op.cases(tier) if dtype in case.dtypes}
-    selected = select_cases(subject.op, list(ways), dtype, tier, patterns)
-    return [(ways[case], case) for case in selected if patterns is not None or ways[case].takes_on(case)]
-
-
-def select_cases(
-    op: Op, available: list[Case], dtype: str, tier: str, patterns: str | Iterable[str] | None
-) -> list[Case]:
-    if patterns is None:
-        return available
-    selected: set[Case] = set()
-    for pattern in [patterns] if isinstance(patterns, str) else patterns:
-        matching = {case for case in available if fnmatchcase(case.id, pattern) or fnmatchcase(case.name, pattern)}
-        if not matching:
-            raise UsageError(
-                f"no {dtype} case of {op.name} in the {tier} tier matches {pattern!r}; "
-                f"`goldref cases {op.name}` lists them."
-            )
-        selected |= matching
-    return [case for case in available if case in selected]
+    with Journal(options, backend_of(kernel, declarations)) as journal, loaded(op, kernel, **declarations) as subject:
+        run(plan([subject], options), Runner(options, rerun), journal)
+    return Report.of(subject, journal)

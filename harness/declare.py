@@ -1,20 +1,30 @@
-"""From the keywords that every public function takes to a Subject."""
+"""From a kernel, and the keywords that every public function takes, to a Subject."""
 
-from collections.abc import Callable, Mapping
+import sys
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import ExitStack, contextmanager
+from importlib.machinery import PathFinder
 from typing import Any, TypedDict, Unpack
 
 from goldref.errors import UsageError, require_choice
-from goldref.judge.subject import Subject
+from goldref.judge.float_state import standard_floats
+from goldref.judge.subject import FILES, Subject
 from goldref.kernels.backend import Kernel
+from goldref.ops.registry import load_op
 from goldref.reference.precision import PrecisionSpec
-from goldref.registry import load_op
+from goldref.results.model import LOCAL
+from goldref.run.files.tensor_files import CONTAINERS
+from goldref.run.host import Host, Setup
+from goldref.run.local import import_path
+from goldref.run.process.live import PREFIX, Live
+from goldref.run.worker import Worker, is_shipped
 
-#: A function with an op's signature, or a shipped Kernel, which brings its own declarations.
-KernelLike = Callable[..., Any] | Kernel
+#: A function with an op's signature, a Kernel, which brings its own declarations, or a name; see `goldref.check`.
+KernelLike = Callable[..., Any] | Kernel | str
 
 
 class Declarations(TypedDict, total=False):
-    """What a kernel says of itself; `goldref.check` describes each."""
+    """What a kernel says of itself, and where it is to run; `goldref.check` describes each."""
 
     framework: str | None
     device: str | None
@@ -23,20 +33,86 @@ class Declarations(TypedDict, total=False):
     form: str | None
     deterministic: bool | None
     limits: Mapping[str, Any] | None
+    keywords: Mapping[str, str] | None
+    features: Sequence[str] | None
+    format: str | None
+    backend: str | None
+    emulate: bool | None
+    gpu: str | None
+    isolate: bool | None
+    timeout: float | None
+
+
+#: Those that decide how a function is called.
+_CALLING = ("framework", "device", "keywords")
 
 
 def declare(op: str, kernel: KernelLike, **declarations: Unpack[Declarations]) -> Subject:
     """`kernel` ready to be judged as `op`. A declaration of None is one left out."""
+    with loaded(op, kernel, **declarations) as subject:
+        return subject
+
+
+@contextmanager
+def loaded(
+    op: str, kernel: KernelLike, hosts: dict[Setup, Host] | None = None, /, **declarations: Unpack[Declarations]
+) -> Iterator[Subject]:
+    """`declare`, with any process kept for the duration. Kernels that are given the same `hosts` can share one."""
     definition = load_op(op)
     for name in declarations:
         require_choice("keyword", name, Declarations.__annotations__)
     given: dict[str, Any] = {name: value for name, value in declarations.items() if value is not None}
-    if not isinstance(given.get("conventions", {}), Mapping):
-        raise UsageError('give `conventions` as a dict, such as {"alignment": "top-left"}')
-    if "precision" in given:
-        given["declared"] = given.pop("precision")
-    if not isinstance(kernel, Kernel):
-        return Subject(definition, kernel, getattr(kernel, "__name__", type(kernel).__name__), **given)
-    if kernel.op != op:
-        raise UsageError(f"{kernel.name} is a {kernel.op} kernel, not a {op} one")
-    return Subject.of(definition, kernel).declaring(**given)
+    backend = backend_of(kernel, given)
+    if given.get("emulate") and backend == LOCAL:
+        raise UsageError("--emulate needs the backend to emulate, such as --backend cuda")
+    setup = Setup.of(given | {"backend": None if backend == LOCAL else backend})
+    is_program = isinstance(kernel, str) and kernel.startswith(PREFIX)
+    if misplaced := [x for x in ((*_CALLING, "emulate") if is_program else ("features", "format")) if given.get(x)]:
+        raise UsageError(
+            f"`{misplaced[0]}` is for a {'Python function' if is_program else f'program, named {PREFIX}COMMAND'}"
+        )
+    with standard_floats(), ExitStack() as stack:
+        if isinstance(kernel, str) and is_program:
+            live = Live(
+                definition,
+                kernel.removeprefix(PREFIX),
+                given.get("features"),
+                given.get("format", CONTAINERS[0]),
+                setup.timeout,
+            )
+            stack.callback(live.close)
+            yield Subject(definition, live, live.name, FILES).declaring_as(given)
+            return
+        host = stack.enter_context(({} if hosts is None else hosts).setdefault(setup, Host(setup)))
+        changes = {name: given[name] for name in _CALLING if name in given}
+        if setup.isolate and Worker.is_child:
+            raise UsageError(
+                'its module checks a kernel as it is imported; put that under `if __name__ == "__main__":`'
+            )
+        if setup.isolate and isinstance(kernel, Kernel):
+            kernel, changes = kernel.function, {x: y for x, y in vars(kernel).items() if x != "function"} | changes
+        (subject,) = host.load("one", op=op, kernel=_name_of(kernel) if setup.isolate else kernel, changes=changes)
+        yield subject.declaring_as(given)
+
+
+def backend_of(kernel: object, declarations: Mapping[str, Any]) -> str:
+    """Someone's own kernel needs nothing of the cpu backend."""
+    backend = declarations.get("backend") or "cpu"
+    return backend if is_shipped(kernel) or backend != "cpu" else LOCAL
+
+
+def _name_of(kernel: Any) -> str:
+    """By which another process can import it."""
+    if isinstance(kernel, str):
+        return kernel
+    if not (path := import_path(kernel)) or not (file := getattr(sys.modules[path[0]], "__file__", None)):
+        raise UsageError(
+            f"another process cannot import {kernel!r}, so it cannot be isolated; define it at the top of a module, "
+            'or name it as "file.py:function"'
+        )
+    module, name = path
+    # A script, or a module that pytest loaded from its path, has a name that no import statement would find.
+    is_findable = module != "__main__" and (
+        module.startswith("goldref.") or PathFinder.find_spec(module.partition(".")[0])
+    )
+    return f"{module if is_findable else file}:{name}"

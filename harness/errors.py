@@ -5,7 +5,7 @@ from collections.abc import Collection
 
 
 class UsageError(ValueError):
-    """goldref was asked for something that it cannot do. The message names the cause and the mend."""
+    """goldref was asked for something that it cannot do. The message names the cause and the fix."""
 
 
 def require_choice(what: str, value: object, choices: Collection[str]) -> None:

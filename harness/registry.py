@@ -1,4 +1,4 @@
-"""The ops and backends, by name, with those that other packages register. Each is imported only when asked for."""
+"""The backends, by name, with those that other packages register. Each is imported only when asked for."""
 
 import sys
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
@@ -8,25 +8,18 @@ from functools import cache
 from importlib import import_module
 from importlib.metadata import EntryPoint, EntryPoints, entry_points
 from importlib.util import find_spec
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from goldref.errors import UsageError, require_choice
 from goldref.kernels.backend import Backend, BackendUnavailableError, Device, Kernel, ModelCheck
+from goldref.ops.registry import OPS as OPS
+from goldref.ops.registry import load_op as load_op
 
-if TYPE_CHECKING:
-    from goldref.judge.op import Op
-
-OPS = ("matmul", "sdpa", "delta_rule", "moe", "polar_express", "gdn_layer")
 #: Those that goldref ships.
 BACKENDS = ("cpu", "cuda", "tpu", "metal", "vulkan")
 
 #: In both groups, the name of an entry point is that of a backend.
 _BACKEND_GROUP, _KERNEL_GROUP = "goldref.backends", "goldref.kernels"
-
-
-def load_op(name: str) -> "Op":
-    require_choice("op", name, OPS)
-    return import_module(f"goldref.conformance.{name}.op").OP
 
 
 def require_backend(name: str) -> None:
@@ -83,7 +76,7 @@ def _blaming(point: EntryPoint) -> Iterator[None]:
     except (Exception, SystemExit) as error:
         raise BackendUnavailableError(
             f"the package {_package(point)} has a broken entry point, `{point.name} = {point.value}` in {point.group}: "
-            f"{type(error).__name__}: {error}. Mend the package, or uninstall it."
+            f"{type(error).__name__}: {error}. Fix or uninstall the package."
         ) from error
 
 

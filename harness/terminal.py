@@ -1,6 +1,9 @@
-"""Tables as plain text, and progress bars."""
+"""Tables as plain text, progress bars, and stopping when asked to."""
 
-from collections.abc import Collection, Iterable, Sequence
+import signal
+import threading
+from collections.abc import Iterable, Iterator, Sequence
+from contextlib import contextmanager
 from io import StringIO
 from typing import TypeVar
 
@@ -24,7 +27,22 @@ def table(headings: Sequence[str], rows: Iterable[Sequence[object]], *, labels: 
     return "\n".join(line.rstrip() for line in text.getvalue().splitlines())
 
 
-def with_progress(items: Collection[Item], description: str) -> Iterable[Item]:
+def with_progress(items: Iterable[Item], description: str) -> Iterable[Item]:
     """`items`, with a bar on standard error while they are worked through, if that is a terminal."""
     console = Console(stderr=True)
     return track(items, description, console=console, transient=True) if console.is_terminal else items
+
+
+@contextmanager
+def stopping_at_sigterm() -> Iterator[None]:
+    """SIGTERM ends the work as Ctrl-C does, with a KeyboardInterrupt, whose argument is then the signal."""
+
+    def interrupt(number: int, _: object) -> None:
+        raise KeyboardInterrupt(signal.Signals(number))
+
+    before = signal.signal(signal.SIGTERM, interrupt) if threading.current_thread() is threading.main_thread() else None
+    try:
+        yield
+    finally:
+        if before is not None:
+            signal.signal(signal.SIGTERM, before)

@@ -1,26 +1,42 @@
-"""An op's cases as tests in the user's own pytest run. It needs no plugin, option, marker or fixture."""
+"""An op's cases as tests in the user's own pytest run. It needs no option, marker or fixture."""
 
+import atexit
+import json
+from collections import defaultdict
 from collections.abc import Callable, Iterable
-from os import PathLike
+from dataclasses import asdict, replace
 from pathlib import Path
 from typing import Any, Unpack
 
 import pytest
 
-from goldref.api import select_cases, whole_seed
-from goldref.conformance.gradients import backward_of
-from goldref.declare import Declarations, KernelLike, declare
-from goldref.diagnosis import diagnose as diagnosis
-from goldref.errors import UsageError, require_choice
-from goldref.judge.case import Case
-from goldref.judge.subject import Subject
-from goldref.judge.trial import judge
+from goldref.declare import Declarations, KernelLike, backend_of, loaded
+from goldref.files import parsed
 from goldref.judge.verdict import Result, Verdict
-from goldref.reference.formats import DTYPES
-from goldref.suite.known_failures import read_known_failures
+from goldref.plugin import REPORT_PROPERTY
+from goldref.results.formats import write_document
+from goldref.results.merge import collate
+from goldref.results.model import Document, KernelResults, Run
+from goldref.results.text import excuse
+from goldref.run.journal import Journal
+from goldref.run.known_failures import account
+from goldref.run.options import Options, Paths
+from goldref.run.plan import KernelCase, plan
+from goldref.run.runner import Runner, sheet_of
+from goldref.run.worker import Worker
 
 #: The last test of each dtype. Skips alone leave a run green, and a kernel that declines everything has not conformed.
 SOME_CASE_PASSES = "some-case-passes"
+NO_STALE_ENTRY = "no-known-failure-is-stale"
+
+
+def conclude(result: Result, *more: str) -> None:
+    """End a pytest test as its result says. A known failure or an advisory is an expected one."""
+    __tracebackhide__ = True
+    if result.outcome == Verdict.FAIL:
+        pytest.fail("\n  ".join([result.message, *more]), pytrace=False)
+    if result.verdict is not Verdict.PASS:
+        (pytest.xfail if result.verdict is Verdict.FAIL else pytest.skip)(excuse(result))
 
 
 def conformance_tests(
@@ -32,9 +48,12 @@ def conformance_tests(
     tier: str = "quick",
     cases: str | Iterable[str] | None = None,
     gradients: bool = False,
-    known_failures: str | PathLike[str] | None = None,
+    known_failures: Paths = None,
     name: str | None = None,
     diagnose: bool = True,
+    strict: bool = False,
+    fail_stale: bool = False,
+    report: Paths = None,
     **declarations: Unpack[Declarations],
 ) -> Callable[..., None]:
     """A pytest test for each dtype and case. Assign it to a name that starts with `test_`, at the top of a module.
@@ -43,58 +62,96 @@ def conformance_tests(
 
     Args:
         dtypes: One or several of "float32", "float16" and "bfloat16".
-        known_failures: A known-failures file. The cases that it lists for this kernel are expected to fail.
-        name: The kernel's name in that file; by default, the function's own.
+        name: The kernel's name in known failures and reports; by default, the function's own.
         diagnose: Find the cause of each dtype's first failure in each process.
+        report: Files to write. Several calls may name the same one.
     """
-    forward = declare(op, kernel, **declarations)
-    forward = forward.declaring(name=name) if name else forward
-    backward = backward_of(forward) if gradients else None
-    seed, dtypes = whole_seed(seed), list(dict.fromkeys([dtypes] if isinstance(dtypes, str) else dtypes))
-    if not dtypes:
-        raise UsageError(f"dtypes is empty; choose from {', '.join(DTYPES)}")
-    for dtype in dtypes:
-        require_choice("dtype", dtype, DTYPES)
-    known = [x for x in read_known_failures(Path(known_failures)) if x.is_in_range] if known_failures else []
+    chosen: dict[str, Any] = {"seed": seed, "tier": tier, "cases": cases, "gradients": gradients, "strict": strict}
+    options = Options.of(dtypes, **chosen, known_failures=known_failures, report=report)
+    if Worker.is_child:  # It imports the test module only to find the kernel.
+        return lambda: None
+    with loaded(op, kernel, **declarations) as subject:
+        subject = subject.declaring(name=name) if name else subject
+        planned, journal = plan([subject], options), Journal(options, backend_of(kernel, declarations))
+        journal.note(device=subject.executor.device(), plan=planned.digest)
+    atexit.register(subject.executor.close)
+    runner, undiagnosed, judged = (
+        Runner(options),
+        set(options.dtypes if diagnose else ()),
+        dict[KernelCase, KernelResults](),
+    )
 
-    subjects: dict[Case, Subject] = {case: x for x in (forward, backward) if x for case in x.op.cases(tier)}
-    available = [case for case in subjects if set(case.dtypes) & set(dtypes)]
-    selected = select_cases(forward.op, available, " or ".join(dtypes), tier, cases)
-    chosen = [case for case in selected if cases is not None or subjects[case].takes_on(case)]
-    undiagnosed = set(dtypes if diagnose else ())
+    def judge(test: KernelCase) -> KernelResults:
+        sheet = sheet_of(subject, test.dtype, runner.judge(test), left_out=planned.left_out[subject, test.dtype])
+        is_first = bool(sheet.failures) and test.dtype in undiagnosed
+        undiagnosed.difference_update([test.dtype] * is_first)
+        judged[test] = runner.explained([test], sheet, diagnose=is_first)
+        return judged[test]
+
+    def some_case_passes(dtype: str) -> None:
+        """Another process may have run the cases, so each pass's are judged here, cheapest first, until one passes."""
+        for backward in {test.backward for test in planned.tests}:
+            tests = sorted(
+                (x for x in planned.tests if (x.dtype, x.backward) == (dtype, backward)),
+                key=lambda x: (x.case.kind != "ordinary", x.case.work),
+            )
+            sheet = sheet_of(subject, dtype)
+            for test in tests:
+                sheet = replace(sheet, results=sheet.results + (judged.get(test) or judge(test)).results)
+                if not sheet.untested:
+                    break
+            if tests and sheet.untested:
+                pytest.fail(f"{op} in {dtype}: {sheet.untested}", pytrace=False)
+
+    def no_entry_is_stale() -> None:
+        tests = [x for x in planned.tests if any(y.covers(subject.name, x.dtype, x.case.id) for y in runner.known)]
+        if stale := account(runner.known, [judged.get(test) or judge(test) for test in tests])[1]:
+            pytest.fail("\n".join(stale), pytrace=False)
 
     def parameters(dtype: str) -> list[Any]:
         tests = []
-        for case in (case for case in chosen if dtype in case.dtypes):
+        for test in (test for test in planned.tests if test.dtype == dtype):
             # Not strict, since a pattern may cover cases that pass. Those show as XPASS, and so does a stale entry.
-            reasons = [entry.reason for entry in known if entry.covers(forward.name, dtype, case.id)]
-            marks = [pytest.mark.xfail(reason=x, raises=pytest.fail.Exception, strict=False) for x in reasons[:1]]
-            tests.append(pytest.param((dtype, case, bool(marks)), id=f"{dtype}-{case.name}", marks=marks))
-        return [*tests, pytest.param((dtype, None, False), id=f"{dtype}-{SOME_CASE_PASSES}")] if tests else []
+            reasons = [x.reason for x in runner.known if x.covers(subject.name, dtype, test.case.id) and x.is_in_range]
+            marks = [pytest.mark.xfail(reason=x, raises=pytest.xfail.Exception, strict=False) for x in reasons[:1]]
+            tests.append(pytest.param(test, id=f"{dtype}-{test.case.name}", marks=marks))
+        return [*tests, pytest.param(dtype, id=f"{dtype}-{SOME_CASE_PASSES}")] if tests else []
 
-    def explained(result: Result) -> str:
-        lines = [result.message, f"declared: {forward.declarations}; seed {seed}"]
-        if result.dtype in undiagnosed:
-            undiagnosed.remove(result.dtype)
-            lines += [f"diagnosis: {x}" for x in diagnosis.diagnose(forward, result.dtype, seed, [result], backward)]
-        return "\n  ".join(lines)
+    every = [test for dtype in options.dtypes for test in parameters(dtype)]
 
-    def some_case_passes(dtype: str) -> None:
-        cheapest_first = sorted((case for case in chosen if dtype in case.dtypes), key=lambda case: case.work)
-        if not any(judge(subjects[case], case, dtype, seed).verdict is Verdict.PASS for case in cheapest_first):
-            pytest.fail(f"none of the {len(cheapest_first)} {dtype} cases of {op} passes", pytrace=False)
-
-    # One argument with a name of our own, so that it overrides no fixture of the user's, such as `dtype`.
-    @pytest.mark.parametrize("goldref_case", [test for dtype in dtypes for test in parameters(dtype)])
-    def test_conformance(goldref_case: tuple[str, Case | None, bool]) -> None:
-        dtype, case, is_known = goldref_case
-        if case is None:
-            some_case_passes(dtype)
-            return
-        result = judge(subjects[case], case, dtype, seed)
-        if result.verdict is Verdict.FAIL:
-            pytest.fail(result.message if is_known else explained(result), pytrace=False)
-        if result.verdict is not Verdict.PASS:
-            pytest.skip(f"{result.verdict}: {result.message}")
+    # An argument with a name of our own, so that it overrides no fixture of the user's, such as `dtype`.
+    @pytest.mark.parametrize("goldref_case", every + [pytest.param(None, id=NO_STALE_ENTRY)] * fail_stale)
+    def test_conformance(goldref_case: KernelCase | str | None, request: pytest.FixtureRequest) -> None:
+        if not isinstance(goldref_case, KernelCase):
+            return some_case_passes(goldref_case) if goldref_case else no_entry_is_stale()
+        sheet = judge(goldref_case)
+        if options.report:
+            document = Document((replace(journal.run, sheets=(sheet,)),))
+            request.node.user_properties.append(
+                (REPORT_PROPERTY, json.dumps([list(map(str, options.report)), asdict(document)]))
+            )
+        details = [*subject.caveats, f"declared: {subject.declarations}; seed {seed}"]
+        return conclude(sheet.results[0], *details, *(f"diagnosis: {x}" for x in sheet.diagnoses))
 
     return test_conformance
+
+
+class Reports:
+    """Gathers the results of such tests, from whichever process ran them, into the files that they name."""
+
+    def __init__(self) -> None:
+        self._runs: dict[Path, dict[str, Run]] = defaultdict(dict)
+
+    def add(self, text: str) -> None:
+        names, fields = json.loads(text)
+        (run,) = parsed(Document, fields).runs
+        for path in map(Path, names):
+            is_first, earlier = path not in self._runs, self._runs[path].get(run.plan, replace(run, sheets=()))
+            self._runs[path][run.plan] = replace(run, sheets=earlier.sheets + run.sheets)
+            if is_first:  # No earlier run's report is left, however this one ends.
+                self.write(partial=True)
+
+    def write(self, *, partial: bool) -> None:
+        for path, runs in self._runs.items():
+            whole = (replace(run, sheets=collate(run.sheets), partial=partial) for run in runs.values())
+            write_document(Document(tuple(whole)), [path])

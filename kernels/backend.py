@@ -38,6 +38,7 @@ class Kernel:
         quick_cases: A regular expression for the cases of the suite's quick tier that it can afford to compile.
         differentiable: Whether its framework can differentiate it, so that the suite runs the gradient cases too.
         limits: The sizes that it takes, such as {"D": [64, 128], "Lq": "multiple of 128"}. Cases are fitted to them.
+        keywords: Its own names for the op's options, such as {"is_causal": "causal"}.
     """
 
     name: str
@@ -55,6 +56,7 @@ class Kernel:
     quick_cases: str = ".*"
     differentiable: bool = False
     limits: Mapping[str, Any] = field(default_factory=dict)
+    keywords: Mapping[str, str] = field(default_factory=dict)
 
 
 @dataclass(frozen=True)

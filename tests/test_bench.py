@@ -10,14 +10,14 @@ import pytest
 
 import goldref
 from goldref.analysis import bench, timing
-from goldref.analysis.timing import ROUNDS, Job, time_in_turns
 from goldref.cli import main
-from goldref.judge.benchmark import SIZES
 from goldref.kernels.backend import Kernel
 from goldref.kernels.cpu.backend import BACKEND
+from goldref.ops.benchmark import SIZES
 from goldref.reference.arithmetic import Arithmetic
 from goldref.registry import OPS, load_op
-from goldref.suite.known_failures import KnownFailure
+from goldref.run.known_failures import KnownFailure
+from goldref.run.timing import ROUNDS, Job, time_in_turns
 
 TIMED_OPS = [op for op in OPS if load_op(op).benchmark]
 TIMED_ROWS = 300
@@ -102,7 +102,7 @@ def test_a_kernel_that_does_not_conform_is_not_timed(run, taking, wrong_when_tim
 )
 def test_a_known_failure_is_not_timed_and_does_not_fail_the_run(run, taking, monkeypatch, cases, versions, status):
     entry = KnownFailure("wrong", "matmul", ["float32"], [cases], "numpy", versions, "one percent too large")
-    monkeypatch.setattr("goldref.commands.bench.read_known_failures", lambda path: [entry])
+    monkeypatch.setattr("goldref.tools.bench.command.read_known_failures", lambda path: [entry])
     ran = run({"wrong": taking(0.01, factor=1.01), "right": taking(0.01)})
     assert (ran.status, ran.results["wrong"]["timing"]) == (status, None)
     assert ("known failure: one percent too large" in ran.text) == ran.results["wrong"]["known_failure"] == (not status)

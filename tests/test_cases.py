@@ -4,8 +4,8 @@ import re
 
 import pytest
 
-from goldref.judge.case import KINDS
-from goldref.judge.draw import Draw
+from goldref.ops.case import KINDS
+from goldref.ops.draw import Draw
 from goldref.registry import OPS, load_op
 
 from .subjects.faults import FAULTS

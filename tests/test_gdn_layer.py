@@ -6,9 +6,9 @@ import pytest
 import goldref
 from goldref.conformance.gdn_layer.op import OP
 from goldref.declare import declare
-from goldref.judge.case import KINDS
 from goldref.judge.trial import judge
 from goldref.kernels.cpu.gdn_layer import fused
+from goldref.ops.case import KINDS
 from tests.subjects.faults.gdn_layer import FAULTS
 from tests.subjects.honest.gdn_layer import SUBJECTS
 

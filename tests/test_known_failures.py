@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 from goldref.errors import UsageError
-from goldref.suite.known_failures import SHIPPED, KnownFailure, read_known_failures
+from goldref.run.known_failures import SHIPPED, KnownFailure, read_known_failures
 
 TEXT = """\
 version = 1

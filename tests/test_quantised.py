@@ -6,11 +6,11 @@ import pytest
 
 import goldref
 from goldref.conformance.blocks import random_blocks, rescaled
-from goldref.judge.draw import Draw
 from goldref.kernels.blocks import BLOCK_SIZES
 from goldref.kernels.cpu.blocks import decode
 from goldref.kernels.cpu.matmul import matmul
 from goldref.kernels.cpu.moe import moe
+from goldref.ops.draw import Draw
 from goldref.reference.quantised import dequantise
 
 from .one_case import fails

@@ -6,7 +6,7 @@ import pytest
 
 from goldref.reference.formats import DTYPES
 from goldref.registry import OPS, load_op
-from goldref.suite.selection import affordable, rotate
+from goldref.run.plan import affordable, rotate
 
 
 def kinds(cases):

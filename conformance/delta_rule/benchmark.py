@@ -3,8 +3,8 @@
 import numpy as np
 
 from goldref.conformance.delta_rule import families as f
-from goldref.judge.benchmark import Benchmark
-from goldref.judge.case import CaseMaker
+from goldref.ops.benchmark import Benchmark
+from goldref.ops.case import CaseMaker
 
 _case = CaseMaker("delta_rule", f.normal, f.Sizes())
 _LAST_HEAD = np.s_[:, :, -1:]

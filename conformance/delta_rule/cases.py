@@ -21,7 +21,7 @@ from goldref.conformance.invariants import (
     viewed,
 )
 from goldref.conformance.paths import on_paths
-from goldref.judge.case import Case, CaseMaker
+from goldref.ops.case import Case, CaseMaker
 
 _case = CaseMaker("delta_rule", f.normal, f.Sizes())
 _NARROW: dict[str, Any] = {"Hk": 1, "Hv": 1, "K": 8, "V": 12}

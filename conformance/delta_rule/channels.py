@@ -5,9 +5,9 @@ from functools import partial
 import numpy as np
 
 from goldref.conformance.delta_rule.families import Sizes, normal
-from goldref.judge.call import Call
-from goldref.judge.draw import Draw
-from goldref.judge.experiments import Channel
+from goldref.ops.call import Call
+from goldref.ops.draw import Draw
+from goldref.ops.experiments import BitProbe
 from goldref.reference.formats import Array
 
 _STARTS = (Sizes(T=8), Sizes(T=1), Sizes(T=64, Hk=1, Hv=1, K=64, V=64))
@@ -20,4 +20,4 @@ def _through(name: str, draw: Draw, s: Sizes, terms: Array) -> Call:
     return normal(draw, s).with_(**arrays | {name: arrays[name] * terms[0]}, scale=1.0)
 
 
-CHANNELS = tuple(Channel(name, _STARTS, None, partial(_through, name)) for name in "qv")
+CHANNELS = tuple(BitProbe(name, _STARTS, None, partial(_through, name)) for name in "qv")

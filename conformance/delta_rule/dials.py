@@ -1,8 +1,8 @@
 """The ways of pushing delta_rule towards the ends of a format. Long keys diverge, so k is scaled only under l2norm."""
 
 from goldref.conformance.delta_rule import families as f
-from goldref.judge.case import CaseMaker
-from goldref.judge.dial import scaling
+from goldref.ops.case import CaseMaker
+from goldref.ops.scale_axis import scaling
 
 _case = CaseMaker("delta_rule", f.normal, f.Sizes(T=12, Hk=1, Hv=1, K=16, V=16))
 

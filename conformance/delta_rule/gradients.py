@@ -8,8 +8,8 @@ from goldref.conformance import edges
 from goldref.conformance.delta_rule import families as f
 from goldref.conformance.delta_rule.op import DeltaRule
 from goldref.conformance.invariants import repeatable, viewed
-from goldref.judge.backward import Gradients
-from goldref.judge.case import Case, CaseMaker
+from goldref.ops.case import Case, CaseMaker
+from goldref.ops.gradients import Gradients
 
 _case = CaseMaker("delta_rule", f.normal, f.Sizes(T=70))
 _NARROW: dict[str, Any] = {"Hk": 1, "Hv": 1, "K": 8, "V": 12}

@@ -4,11 +4,11 @@ from itertools import pairwise
 
 import numpy as np
 
-from goldref.judge.call import Call, Outputs
-from goldref.judge.case import Procedure
-from goldref.judge.experiments import Run
 from goldref.judge.trial import Trial
 from goldref.judge.verdict import FailureError
+from goldref.ops.call import Call, Outputs
+from goldref.ops.case import Procedure
+from goldref.ops.experiments import Run
 
 
 def _tokens(call: Call, start: int, stop: int) -> Call:

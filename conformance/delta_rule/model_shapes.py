@@ -7,9 +7,9 @@ import numpy as np
 
 from goldref.conformance.delta_rule import families as f
 from goldref.conformance.sampling import run_whole, some_of
-from goldref.judge.call import Call
-from goldref.judge.case import Case, CaseMaker
 from goldref.judge.trial import Trial
+from goldref.ops.call import Call
+from goldref.ops.case import Case, CaseMaker
 from goldref.reference.heads import share_heads
 
 _KEY_HEADS = 2

@@ -10,9 +10,9 @@ from goldref.conformance.delta_rule.cases import GROUPS
 from goldref.conformance.delta_rule.channels import CHANNELS
 from goldref.conformance.delta_rule.dials import DIALS
 from goldref.conformance.delta_rule.families import Sizes
-from goldref.judge.call import Call, Outputs
-from goldref.judge.op import Conventions, Op, OutputSpec
 from goldref.kernels.shapes import delta_rule_shape
+from goldref.ops.call import Call, Outputs
+from goldref.ops.op import Conventions, Op, OutputSpec
 from goldref.reference import delta_rule
 
 

@@ -5,8 +5,8 @@ from collections.abc import Iterator
 import numpy as np
 
 from goldref.conformance.delta_rule.invariants import in_pieces, separately
-from goldref.judge.call import Call, Outputs
-from goldref.judge.experiments import Experiment, Run
+from goldref.ops.call import Call, Outputs
+from goldref.ops.experiments import Experiment, Run
 from goldref.reference.arithmetic import Arithmetic
 from goldref.reference.delta_rule import L2_EPSILON, delta_rule
 from goldref.reference.formats import FORMATS

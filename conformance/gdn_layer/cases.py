@@ -19,7 +19,7 @@ from goldref.conformance.invariants import (
     view_cases,
     viewed,
 )
-from goldref.judge.case import Case, CaseMaker, Family
+from goldref.ops.case import Case, CaseMaker, Family
 
 _case = CaseMaker("gdn_layer", f.normal, f.Sizes())
 _ONE_HEAD: dict[str, Any] = {"Hk": 1, "Hv": 1}

@@ -2,8 +2,8 @@
 
 import numpy as np
 
-from goldref.judge.call import Call, Outputs
 from goldref.kernels.shapes import GdnLayerShape, gdn_layer_shape
+from goldref.ops.call import Call, Outputs
 from goldref.reference.formats import Array
 from goldref.reference.gdn_layer import flat_order
 

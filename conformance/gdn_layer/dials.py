@@ -1,8 +1,8 @@
 """The ways of pushing gdn_layer towards the ends of a format. The norms undo a scale, so each half has its own."""
 
 from goldref.conformance.gdn_layer import families as f
-from goldref.judge.case import CaseMaker
-from goldref.judge.dial import scaling
+from goldref.ops.case import CaseMaker
+from goldref.ops.scale_axis import scaling
 
 _case = CaseMaker("gdn_layer", f.normal, f.Sizes(T=6, Hk=1, Hv=2, V=16))
 

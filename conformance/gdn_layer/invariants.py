@@ -5,11 +5,11 @@ from itertools import pairwise
 import numpy as np
 
 from goldref.conformance.gdn_layer.checkpoints import Share, shape_of
-from goldref.judge.call import Call, Outputs
-from goldref.judge.case import Procedure
-from goldref.judge.experiments import Run
 from goldref.judge.trial import Trial
 from goldref.judge.verdict import UnsupportedError
+from goldref.ops.call import Call, Outputs
+from goldref.ops.case import Procedure
+from goldref.ops.experiments import Run
 
 DECODE_STEPS = 8
 RANKS = 4
@@ -31,7 +31,7 @@ def then_decodes(trial: Trial, call: Call) -> None:
     """The call is right, and so are more tokens for each sequence, one a call, on the states that it returned."""
     first, shape = trial.conforms(call), shape_of(call)
     if not all(map(trial.subject.supports, STATES)):
-        trial.notes.append("it takes no carried state, so no decode step followed")
+        trial.note("it takes no carried state, so no decode step followed")
         return
     offsets = np.array(shape.rule.offsets)
     more = trial.draw.cast(trial.draw.normal(len(offsets) - 1, DECODE_STEPS, shape.hidden))

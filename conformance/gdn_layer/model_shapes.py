@@ -9,10 +9,10 @@ from goldref.conformance.delta_rule.families import offsets
 from goldref.conformance.gdn_layer import families as f
 from goldref.conformance.gdn_layer.checkpoints import Share
 from goldref.conformance.sampling import run_whole, some_of
-from goldref.judge.call import Call
-from goldref.judge.case import Case, CaseMaker
-from goldref.judge.draw import Draw
 from goldref.judge.trial import Trial
+from goldref.ops.call import Call
+from goldref.ops.case import Case, CaseMaker
+from goldref.ops.draw import Draw
 
 _KEY_HEADS = 2
 

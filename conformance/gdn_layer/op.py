@@ -7,8 +7,8 @@ from goldref.conformance.gdn_layer.cases import GROUPS
 from goldref.conformance.gdn_layer.checkpoints import flattened, shape_of, swapped
 from goldref.conformance.gdn_layer.dials import DIALS
 from goldref.conformance.gdn_layer.families import Sizes
-from goldref.judge.call import Call, Outputs
-from goldref.judge.op import Conventions, Op, OutputSpec
+from goldref.ops.call import Call, Outputs
+from goldref.ops.op import Conventions, Op, OutputSpec
 from goldref.reference import gdn_layer
 
 

@@ -6,8 +6,8 @@ import numpy as np
 
 from goldref.conformance.gdn_layer.checkpoints import shape_of
 from goldref.conformance.gdn_layer.invariants import separately
-from goldref.judge.call import Call, Outputs
-from goldref.judge.experiments import Experiment, Run
+from goldref.ops.call import Call, Outputs
+from goldref.ops.experiments import Experiment, Run
 from goldref.reference.arithmetic import Arithmetic
 from goldref.reference.gdn_layer import gdn_layer
 

@@ -3,8 +3,8 @@
 import numpy as np
 
 from goldref.conformance.matmul import families as f
-from goldref.judge.benchmark import Benchmark
-from goldref.judge.case import CaseMaker
+from goldref.ops.benchmark import Benchmark
+from goldref.ops.case import CaseMaker
 
 _case = CaseMaker("matmul", f.normal, f.Sizes())
 _ROWS = np.s_[::-257]  # A prime step meets the rows of a tile at different places.

@@ -19,7 +19,7 @@ from goldref.conformance.invariants import (
 )
 from goldref.conformance.matmul import families as f
 from goldref.conformance.paths import on_paths
-from goldref.judge.case import Case, CaseMaker
+from goldref.ops.case import Case, CaseMaker
 
 _case = CaseMaker("matmul", f.normal, f.Sizes())
 

@@ -3,9 +3,9 @@
 import numpy as np
 
 from goldref.conformance.matmul.families import Sizes
-from goldref.judge.call import Call
-from goldref.judge.draw import Draw
-from goldref.judge.experiments import Channel
+from goldref.ops.call import Call
+from goldref.ops.draw import Draw
+from goldref.ops.experiments import BitProbe
 from goldref.reference.formats import Array
 
 _STARTS = (
@@ -30,4 +30,4 @@ def _through_b(draw: Draw, s: Sizes, terms: Array) -> Call:
     return Call(draw.dtype, {"a": draw.cast(np.ones(s.a)), "b": draw.cast(np.broadcast_to(terms[:, None], s.b))})
 
 
-CHANNELS = (Channel("a", _STARTS, "K", _through_a), Channel("b", _STARTS, "K", _through_b))
+CHANNELS = (BitProbe("a", _STARTS, "K", _through_a), BitProbe("b", _STARTS, "K", _through_b))

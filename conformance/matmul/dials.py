@@ -4,8 +4,8 @@ from functools import partial
 
 from goldref.conformance.blocks import multiplier
 from goldref.conformance.matmul import families as f
-from goldref.judge.case import CaseMaker
-from goldref.judge.dial import scaling
+from goldref.ops.case import CaseMaker
+from goldref.ops.scale_axis import scaling
 
 _case = CaseMaker("matmul", f.normal, f.Sizes(M=16, N=16, K=32))
 _scaling = partial(scaling, multiply=multiplier("b"))

@@ -8,9 +8,9 @@ from goldref.conformance.matmul.channels import CHANNELS
 from goldref.conformance.matmul.dials import DIALS
 from goldref.conformance.matmul.families import Sizes
 from goldref.conformance.matmul.quantised import quantised
-from goldref.judge.call import Call
-from goldref.judge.op import Op, OutputSpec
 from goldref.kernels.shapes import matmul_shape
+from goldref.ops.call import Call
+from goldref.ops.op import Op, OutputSpec
 from goldref.reference import matmul
 
 

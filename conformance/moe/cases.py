@@ -18,7 +18,7 @@ from goldref.conformance.invariants import (
 from goldref.conformance.moe import families as f
 from goldref.conformance.moe import invariants
 from goldref.conformance.paths import on_paths
-from goldref.judge.case import Case, CaseMaker
+from goldref.ops.case import Case, CaseMaker
 
 _case = CaseMaker("moe", f.normal, f.Sizes())
 

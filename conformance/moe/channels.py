@@ -3,9 +3,9 @@
 import numpy as np
 
 from goldref.conformance.moe.families import Sizes
-from goldref.judge.call import Call
-from goldref.judge.draw import Draw
-from goldref.judge.experiments import Channel
+from goldref.ops.call import Call
+from goldref.ops.draw import Draw
+from goldref.ops.experiments import BitProbe
 from goldref.reference.formats import Array
 
 _STARTS = (Sizes(T=8, E=2, H=16, I=192), Sizes(T=1, E=2, H=16, I=192), Sizes(T=64, E=2, H=64, I=64))
@@ -21,4 +21,4 @@ def _through_w_down(draw: Draw, s: Sizes, terms: Array) -> Call:
     return Call(draw.dtype, arrays, {"top_k": s.top_k})
 
 
-CHANNELS = (Channel("w_down", _STARTS, "I", _through_w_down),)
+CHANNELS = (BitProbe("w_down", _STARTS, "I", _through_w_down),)

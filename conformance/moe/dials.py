@@ -4,16 +4,18 @@ from functools import partial
 
 from goldref.conformance.blocks import multiplier
 from goldref.conformance.moe import families as f
-from goldref.judge.case import CaseMaker
-from goldref.judge.dial import Dial, scaling
+from goldref.ops.case import CaseMaker
+from goldref.ops.scale_axis import ScaleAxis, scaling
 
 _case = CaseMaker("moe", f.normal, f.Sizes(T=8, E=2, H=32, I=32))
 _scaling = partial(scaling, multiply=multiplier("w_gate", "w_up", "w_down"))
 
 
-def _shifting_logits(name: str, sign: int) -> Dial:
+def _shifting_logits(name: str, sign: int) -> ScaleAxis:
     meaning = f"router_logits {'+' if sign > 0 else '-'} s"
-    return Dial(_case(name), meaning, lambda call, s: call.with_(router_logits=call.wide("router_logits") + sign * s))
+    return ScaleAxis(
+        _case(name), meaning, lambda call, s: call.with_(router_logits=call.wide("router_logits") + sign * s)
+    )
 
 
 DIALS = (

@@ -9,11 +9,11 @@ from goldref.conformance.invariants import WIDE, repeatable, viewed
 from goldref.conformance.moe import families as f
 from goldref.conformance.moe import variants as v
 from goldref.conformance.moe.op import Moe
-from goldref.judge.backward import Gradients
-from goldref.judge.call import Call, Outputs
-from goldref.judge.case import Case, CaseMaker
-from goldref.judge.draw import Draw
-from goldref.judge.op import Conventions
+from goldref.ops.call import Call, Outputs
+from goldref.ops.case import Case, CaseMaker
+from goldref.ops.draw import Draw
+from goldref.ops.gradients import Gradients
+from goldref.ops.op import Conventions
 from goldref.reference.arithmetic import Arithmetic
 from goldref.reference.formats import Array
 from goldref.reference.routing import choose_experts

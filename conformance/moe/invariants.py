@@ -3,8 +3,8 @@
 import numpy as np
 
 from goldref.conformance.invariants import unaligned
-from goldref.judge.call import Call
 from goldref.judge.trial import Trial
+from goldref.ops.call import Call
 from goldref.reference.moe import top_experts
 
 _WEIGHTS = ("w_gate", "w_up", "w_down")

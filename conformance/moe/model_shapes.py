@@ -11,10 +11,10 @@ from goldref.conformance.invariants import HALF, WIDE
 from goldref.conformance.moe import families as f
 from goldref.conformance.moe.quantised import Q4_K_M, Types
 from goldref.conformance.sampling import run_whole, some_of
-from goldref.judge.call import Call
-from goldref.judge.case import Case, CaseMaker, Family
-from goldref.judge.draw import Draw
 from goldref.judge.trial import Trial
+from goldref.ops.call import Call
+from goldref.ops.case import Case, CaseMaker, Family
+from goldref.ops.draw import Draw
 from goldref.reference.moe import top_experts
 
 _WEIGHTS = ("w_gate", "w_up", "w_down")

@@ -16,8 +16,8 @@ from goldref.conformance.moe.model_shapes import real_shapes
 from goldref.conformance.moe.quantised import quantised
 from goldref.conformance.moe.ties import nearest_valid_experts
 from goldref.conformance.moe.variant_cases import VARIANT_GROUPS
-from goldref.judge.call import Call, Outputs
-from goldref.judge.op import Conventions, Op, OutputSpec
+from goldref.ops.call import Call, Outputs
+from goldref.ops.op import Conventions, Op, OutputSpec
 from goldref.reference import moe
 
 _EXTENSIONS = {

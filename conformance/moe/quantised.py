@@ -9,10 +9,10 @@ from goldref.conformance.blocks import random_blocks
 from goldref.conformance.invariants import WIDE, viewed
 from goldref.conformance.moe import families as f
 from goldref.conformance.moe import variants as v
-from goldref.judge.call import Call
-from goldref.judge.case import Case, CaseMaker, Family
-from goldref.judge.draw import Draw
 from goldref.kernels.blocks import BLOCK_SIZES
+from goldref.ops.call import Call
+from goldref.ops.case import Case, CaseMaker, Family
+from goldref.ops.draw import Draw
 
 Types = tuple[str, str, str]
 

@@ -2,7 +2,7 @@
 
 import pytest
 
-from goldref.suite.run import Conforms, GoldenCase, IsCurrent, KernelCase
+from goldref.tools.suite.session import Conforms, GoldenCase, IsCurrent, KernelCase
 
 pytestmark = pytest.mark.op("moe")
 

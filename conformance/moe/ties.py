@@ -5,8 +5,8 @@ from itertools import combinations
 
 import numpy as np
 
-from goldref.judge.call import Call
 from goldref.judge.verdict import UnsupportedError
+from goldref.ops.call import Call
 from goldref.reference.arithmetic import Arithmetic
 from goldref.reference.formats import Array, widen
 from goldref.reference.moe import moe

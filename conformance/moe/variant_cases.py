@@ -7,7 +7,7 @@ from typing import Any
 from goldref.conformance.invariants import WIDE, viewed
 from goldref.conformance.moe import families as f
 from goldref.conformance.moe import variants as v
-from goldref.judge.case import Case, CaseMaker
+from goldref.ops.case import Case, CaseMaker
 
 _case = CaseMaker("moe", f.normal, f.Sizes(T=13, E=8, H=16, I=12), "option")
 #: Large enough that gpt-oss clamps one gate or up in ten.

@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from goldref.conformance.moe.families import Sizes
-from goldref.judge.draw import Draw
+from goldref.ops.draw import Draw
 from goldref.reference.formats import Array
 
 Maker = Callable[[Draw, Sizes], Array]

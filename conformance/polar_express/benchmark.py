@@ -3,8 +3,8 @@
 import numpy as np
 
 from goldref.conformance.polar_express import families as f
-from goldref.judge.benchmark import Benchmark
-from goldref.judge.case import CaseMaker
+from goldref.ops.benchmark import Benchmark
+from goldref.ops.case import CaseMaker
 
 _case = CaseMaker("polar_express", f.normal, f.Sizes())
 _LAST_MATRIX = np.s_[-1:]

@@ -20,7 +20,7 @@ from goldref.conformance.invariants import (
 from goldref.conformance.paths import on_paths
 from goldref.conformance.polar_express import families as f
 from goldref.conformance.polar_express import invariants
-from goldref.judge.case import Case, CaseMaker, Family
+from goldref.ops.case import Case, CaseMaker, Family
 from goldref.reference.schedules import CLASSIC_MUON, NEWTON_SCHULZ, nanogpt_schedule
 
 _case = CaseMaker("polar_express", f.normal, f.Sizes())

@@ -3,9 +3,9 @@
 import numpy as np
 
 from goldref.conformance.polar_express.families import Sizes
-from goldref.judge.call import Call
-from goldref.judge.draw import Draw
-from goldref.judge.experiments import Channel
+from goldref.ops.call import Call
+from goldref.ops.draw import Draw
+from goldref.ops.experiments import BitProbe
 from goldref.reference.formats import Array
 
 
@@ -16,4 +16,4 @@ def _through_x(draw: Draw, s: Sizes, terms: Array) -> Call:
     return Call(draw.dtype, {"x": draw.cast(np.full(s.x, terms[0]))}, options)
 
 
-CHANNELS = (Channel("x", (Sizes(M=4, N=8, steps=1), Sizes(M=64, N=64, steps=1)), None, _through_x),)
+CHANNELS = (BitProbe("x", (Sizes(M=4, N=8, steps=1), Sizes(M=64, N=64, steps=1)), None, _through_x),)

@@ -1,8 +1,8 @@
 """The way of pushing polar_express towards the ends of a format."""
 
 from goldref.conformance.polar_express import families as f
-from goldref.judge.case import CaseMaker
-from goldref.judge.dial import scaling
+from goldref.ops.case import CaseMaker
+from goldref.ops.scale_axis import scaling
 
 _case = CaseMaker("polar_express", f.normal, f.Sizes())
 

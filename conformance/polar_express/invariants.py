@@ -2,8 +2,8 @@
 
 import numpy as np
 
-from goldref.judge.call import Call, Outputs
 from goldref.judge.trial import Trial
+from goldref.ops.call import Call, Outputs
 from goldref.reference.formats import Array
 from goldref.reference.schedules import LOWER_BOUND, image
 

@@ -8,8 +8,8 @@ from goldref.conformance.polar_express.cases import GROUPS
 from goldref.conformance.polar_express.channels import CHANNELS
 from goldref.conformance.polar_express.dials import DIALS
 from goldref.conformance.polar_express.families import Sizes
-from goldref.judge.call import Call
-from goldref.judge.op import Op, OutputSpec
+from goldref.ops.call import Call
+from goldref.ops.op import Op, OutputSpec
 from goldref.reference import polar_express
 
 

@@ -4,8 +4,8 @@ from collections.abc import Iterator
 
 import numpy as np
 
-from goldref.judge.call import Call, Outputs
-from goldref.judge.experiments import Experiment, Run
+from goldref.ops.call import Call, Outputs
+from goldref.ops.experiments import Experiment, Run
 from goldref.reference.formats import FORMATS
 from goldref.reference.schedules import CLASSIC_MUON, nanogpt_schedule, paper_schedule
 

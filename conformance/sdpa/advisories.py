@@ -5,8 +5,8 @@ import math
 import numpy as np
 
 from goldref.conformance.sdpa.invariants import visible_keys
-from goldref.judge.call import Call
-from goldref.judge.op import Conventions, Tamed
+from goldref.ops.call import Call
+from goldref.ops.op import Conventions, Tamed
 from goldref.reference.heads import share_heads
 
 #: Beyond it, neighbouring float32 scores are more than 1 apart.

@@ -3,8 +3,8 @@
 import numpy as np
 
 from goldref.conformance.sdpa import families as f
-from goldref.judge.benchmark import Benchmark
-from goldref.judge.case import CaseMaker
+from goldref.ops.benchmark import Benchmark
+from goldref.ops.case import CaseMaker
 
 _case = CaseMaker("sdpa", f.normal, f.Sizes())
 _LAST_HEAD = np.s_[:, -1:]

@@ -22,7 +22,7 @@ from goldref.conformance.sdpa import families as f
 from goldref.conformance.sdpa import invariants, masks
 from goldref.conformance.sdpa.model_shapes import model_shapes
 from goldref.conformance.sdpa.option_cases import options, options_by_path
-from goldref.judge.case import Case, CaseMaker
+from goldref.ops.case import Case, CaseMaker
 
 _case = CaseMaker("sdpa", f.normal, f.Sizes())
 _ONE_HEAD: dict[str, Any] = {"Hq": 1, "Hkv": 1}

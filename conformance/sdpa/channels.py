@@ -3,9 +3,9 @@
 import numpy as np
 
 from goldref.conformance.sdpa.families import Sizes
-from goldref.judge.call import Call
-from goldref.judge.draw import Draw
-from goldref.judge.experiments import Channel
+from goldref.ops.call import Call
+from goldref.ops.draw import Draw
+from goldref.ops.experiments import BitProbe
 from goldref.reference.formats import Array
 
 _STARTS = (
@@ -29,4 +29,4 @@ def _through_v(draw: Draw, s: Sizes, terms: Array) -> Call:
     return Call(draw.dtype, {name: draw.cast(x) for name, x in arrays.items()}, {"scale": 1.0})
 
 
-CHANNELS = (Channel("v", _STARTS, "Lk", _through_v),)
+CHANNELS = (BitProbe("v", _STARTS, "Lk", _through_v),)

@@ -3,21 +3,21 @@
 import math
 
 from goldref.conformance.sdpa import families as f
-from goldref.judge.call import Call
-from goldref.judge.case import CaseMaker
-from goldref.judge.dial import Dial, scaling
+from goldref.ops.call import Call
+from goldref.ops.case import CaseMaker
+from goldref.ops.scale_axis import ScaleAxis, scaling
 
 _case = CaseMaker("sdpa", f.normal, f.Sizes(Hq=1, Hkv=1, Lq=8, Lk=32))
 
 
-def _shifting_scores(name: str, sign: int) -> Dial:
+def _shifting_scores(name: str, sign: int) -> ScaleAxis:
     def shifted(call: Call, scale: float) -> Call:
         q, k = call.wide("q"), call.wide("k")
         carrier = math.sqrt(scale / call["scale"])
         q[..., 0], k[..., 0] = carrier, sign * carrier
         return call.with_(q=q, k=k)
 
-    return Dial(_case(name), f"scores {'+' if sign > 0 else '-'} s", shifted)
+    return ScaleAxis(_case(name), f"scores {'+' if sign > 0 else '-'} s", shifted)
 
 
 DIALS = (

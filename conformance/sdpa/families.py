@@ -5,9 +5,9 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from goldref.judge.call import Call
-from goldref.judge.case import Family
-from goldref.judge.draw import Draw, unit_rows
+from goldref.ops.call import Call
+from goldref.ops.case import Family
+from goldref.ops.draw import Draw, unit_rows
 from goldref.reference.formats import Array
 
 

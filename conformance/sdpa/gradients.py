@@ -9,12 +9,12 @@ from goldref.conformance.invariants import repeatable, viewed
 from goldref.conformance.sdpa import families as f
 from goldref.conformance.sdpa import masks
 from goldref.conformance.sdpa.op import Sdpa
-from goldref.judge.backward import Gradients
-from goldref.judge.call import Call
-from goldref.judge.case import Case, CaseMaker
-from goldref.judge.draw import Draw
 from goldref.judge.trial import Trial
 from goldref.judge.verdict import UnsupportedError
+from goldref.ops.call import Call
+from goldref.ops.case import Case, CaseMaker
+from goldref.ops.draw import Draw
+from goldref.ops.gradients import Gradients
 from goldref.reference.formats import Array
 
 _case = CaseMaker("sdpa", f.normal, f.Sizes())

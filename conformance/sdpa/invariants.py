@@ -2,9 +2,9 @@
 
 import numpy as np
 
-from goldref.judge.call import Call, Outputs
-from goldref.judge.op import Conventions
 from goldref.judge.trial import Trial
+from goldref.ops.call import Call, Outputs
+from goldref.ops.op import Conventions
 from goldref.reference import sdpa
 from goldref.reference.formats import Array
 

@@ -5,7 +5,7 @@ from collections.abc import Callable
 import numpy as np
 
 from goldref.conformance.sdpa.families import Sizes
-from goldref.judge.draw import Draw
+from goldref.ops.draw import Draw
 from goldref.reference.formats import Array
 
 Maker = Callable[[Draw, Sizes], Array]

@@ -7,9 +7,9 @@ import numpy as np
 from goldref.conformance.sampling import run_whole, some_of
 from goldref.conformance.sdpa import families as f
 from goldref.conformance.sdpa.invariants import visible_keys
-from goldref.judge.call import Call
-from goldref.judge.case import Case, CaseMaker
 from goldref.judge.trial import Trial
+from goldref.ops.call import Call
+from goldref.ops.case import Case, CaseMaker
 from goldref.reference.heads import share_heads
 
 _HEADS = 4

@@ -11,10 +11,12 @@ from goldref.conformance.sdpa.channels import CHANNELS
 from goldref.conformance.sdpa.dials import DIALS
 from goldref.conformance.sdpa.families import Sizes
 from goldref.conformance.sdpa.invariants import visible_keys
-from goldref.judge.call import Call, Outputs
-from goldref.judge.op import Conventions, Op, OutputSpec, Tamed
 from goldref.kernels.shapes import sdpa_shape
+from goldref.ops.call import Call, Outputs
+from goldref.ops.op import Conventions, Op, OutputSpec, Tamed
 from goldref.reference import sdpa
+from goldref.reference.arithmetic import Arithmetic
+from goldref.reference.heads import share_heads
 
 
 class Sdpa(Op):
@@ -57,6 +59,18 @@ class Sdpa(Op):
 
     def from_kernel(self, outputs: Outputs, conventions: Conventions) -> Outputs:
         return (outputs[0].swapaxes(1, 2),) if conventions.get("layout", "").endswith("BLHD") else outputs
+
+    def reference(
+        self, ar: Arithmetic, call: Call, conventions: Conventions | None = None, form: str | None = None
+    ) -> Outputs:
+        v = call["v"]
+        if not isinstance(v, np.ndarray) or np.isfinite(v).all():
+            return super().reference(ar, call, conventions, form)
+        # A weight of 0 times NaN is NaN, but a value must reach only the rows that see its key.
+        (out,) = super().reference(ar, call.with_(v=np.where(np.isfinite(v), call.wide("v"), 0)), conventions, form)
+        spoiled = share_heads(~np.isfinite(v), out.shape[1], (conventions or {}).get("heads", "grouped"))
+        visible = np.broadcast_to(visible_keys(call, conventions or {}), (*out.shape[:-1], v.shape[2]))
+        return (np.where(visible @ spoiled, np.nan, out),)
 
     def tamed(self, call: Call, conventions: Conventions) -> Tamed | None:
         return advisories.tamed(call, conventions)

@@ -6,7 +6,7 @@ from typing import Any
 
 from goldref.conformance.sdpa import families as f
 from goldref.conformance.sdpa import masks
-from goldref.judge.case import Case, CaseMaker
+from goldref.ops.case import Case, CaseMaker
 
 _case = CaseMaker("sdpa", f.normal, f.Sizes(), "option")
 _ONE_HEAD: dict[str, Any] = {"Hq": 1, "Hkv": 1}

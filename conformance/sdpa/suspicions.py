@@ -5,8 +5,8 @@ from collections.abc import Iterator
 import numpy as np
 
 from goldref.conformance.sdpa.invariants import visible_keys
-from goldref.judge.call import Call, Outputs
-from goldref.judge.experiments import Experiment, Run
+from goldref.ops.call import Call, Outputs
+from goldref.ops.experiments import Experiment, Run
 
 
 def _misread_options(call: Call) -> Iterator[tuple[str, str, Call]]:

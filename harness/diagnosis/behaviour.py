@@ -4,11 +4,11 @@ from dataclasses import replace
 
 import numpy as np
 
-from goldref.diagnosis.inquiry import Cause, Inquiry, Witness, same_bits
-from goldref.judge.call import Call, Outputs
-from goldref.judge.case import Case
+from goldref.diagnosis.context import Cause, DiagnosisContext, Failure, same_bits
 from goldref.judge.expectation import DRAWS
 from goldref.judge.verdict import Verdict
+from goldref.ops.call import Call, Outputs
+from goldref.ops.case import Case
 
 _REPEATS = 3
 #: For a failure that did not come back, and so may be a rare race.
@@ -18,17 +18,17 @@ _ROOMY = 8
 _ODD_STEP = 11
 
 
-def _headline(witness: Witness) -> str:
+def _headline(witness: Failure) -> str:
     return witness.result.message.partition("\n")[0]
 
 
-def side_effect(inquiry: Inquiry, witness: Witness) -> Cause | None:
+def side_effect(inquiry: DiagnosisContext, witness: Failure) -> Cause | None:
     if witness.result.check != "side-effect":
         return None
     return Cause("side-effect", _headline(witness), lambda other: other.result.check == "side-effect")
 
 
-def interface(inquiry: Inquiry, witness: Witness) -> Cause | None:
+def interface(inquiry: DiagnosisContext, witness: Failure) -> Cause | None:
     """It returns the wrong sort of thing, or raises, and nothing more specific was found."""
     check = witness.result.check
     if check not in ("type", "dtype", "shape", "exception"):
@@ -45,13 +45,13 @@ def interface(inquiry: Inquiry, witness: Witness) -> Cause | None:
     return Cause(kind, text, lambda other: other.result.check == check)
 
 
-def _disagree(inquiry: Inquiry, call: Call, first: Outputs | None, second: Outputs | None) -> bool:
+def _disagree(inquiry: DiagnosisContext, call: Call, first: Outputs | None, second: Outputs | None) -> bool:
     """Whether two results differ by more than rounding: bits that merely drift explain no failure."""
     if first is None or second is None:
         return first is not second
     if same_bits(first, second):
         return False
-    expectation = inquiry.trial().expectation(call)
+    expectation = inquiry.expectation(call)
     for x, y, budget in zip(first, second, expectation.budgets(3), strict=True):
         finite = np.isfinite(x)
         if (finite != np.isfinite(y)).any() or np.linalg.norm((x - y)[finite]) > budget.total / 2:
@@ -59,7 +59,7 @@ def _disagree(inquiry: Inquiry, call: Call, first: Outputs | None, second: Outpu
     return inquiry.verdict(call, first) is not inquiry.verdict(call, second)
 
 
-def unrepeatable(inquiry: Inquiry, witness: Witness) -> Cause | None:
+def unrepeatable(inquiry: DiagnosisContext, witness: Failure) -> Cause | None:
     """The result is no function of the inputs: it varies by chance, or with the calls that came before."""
     if witness.result.check == "repeatable":
         return Cause("nondeterminism", _headline(witness), lambda other: other.result.check == "repeatable")
@@ -67,7 +67,7 @@ def unrepeatable(inquiry: Inquiry, witness: Witness) -> Cause | None:
     def cause(kind: str, text: str) -> Cause:
         return Cause(kind, text, lambda other: other.result.check != "side-effect")
 
-    call, came_back = witness.call, witness.repeated[0].verdict is Verdict.FAIL
+    call, came_back = witness.call, witness.repeated.result().verdict is Verdict.FAIL
     first = witness.outputs
     for repeat in range(2, (_REPEATS if came_back and witness.is_direct else _PATIENT_REPEATS) + 1):
         if _disagree(inquiry, call, first, inquiry.run(call)):
@@ -87,12 +87,12 @@ def unrepeatable(inquiry: Inquiry, witness: Witness) -> Cause | None:
     if "after a call whose inputs were NaN" in witness.result.message and not witness.is_direct:
         return cause("state", f"NaN from an earlier call reaches a later result: {advice}")
     for case in inquiry.cases_with(Verdict.PASS)[:2]:
-        if inquiry.examine(case, DRAWS)[0].verdict is Verdict.FAIL:
+        if inquiry.judge(case, DRAWS).verdict is Verdict.FAIL:
             return cause("state", f"{case.id} passed at first, and fails after other calls: {advice}")
     return None
 
 
-def cached_by_shape(inquiry: Inquiry, witness: Witness) -> Cause | None:
+def cached_by_shape(inquiry: DiagnosisContext, witness: Failure) -> Cause | None:
     """At sizes that it has never met, whichever of two calls comes first is right, and the other wrong."""
     case = replace(witness.case, golden=False)
     if not witness.is_direct:
@@ -127,8 +127,8 @@ _LAYOUT_WORDS = {
 }
 
 
-def layout(inquiry: Inquiry, witness: Witness) -> Cause | None:
-    def copies_pass(other: Witness) -> bool:
+def layout(inquiry: DiagnosisContext, witness: Failure) -> Cause | None:
+    def copies_pass(other: Failure) -> bool:
         return bool(other.call.layouts) and other.is_direct and inquiry.passes(replace(other.call, layouts={}))
 
     if not copies_pass(witness):

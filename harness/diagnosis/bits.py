@@ -5,8 +5,8 @@ from dataclasses import dataclass
 
 from goldref.diagnosis.bits_lines import WIDEST_SUM, Line, last, lines_of
 from goldref.diagnosis.bits_switches import Switch, find_switch
-from goldref.diagnosis.inquiry import Inquiry
-from goldref.judge.experiments import Channel
+from goldref.diagnosis.context import DiagnosisContext
+from goldref.ops.experiments import BitProbe
 from goldref.reference.formats import FLOAT16, FLOAT32, FORMATS
 
 
@@ -73,7 +73,9 @@ def with_condition(finding: str, condition: str) -> str:
     return f"{finding}, when {condition}" if condition else finding
 
 
-def _measured(inquiry: Inquiry, channel: Channel, measure: Callable[[Line], int | None]) -> list[tuple[int, Line]]:
+def _measured(
+    inquiry: DiagnosisContext, channel: BitProbe, measure: Callable[[Line], int | None]
+) -> list[tuple[int, Line]]:
     """The narrowest first."""
     measured = [(bits, line) for line in lines_of(inquiry, channel) if (bits := measure(line)) is not None]
     return sorted(measured, key=lambda pair: pair[0])
@@ -104,18 +106,18 @@ def _operand(measured: Sequence[tuple[int, Line]]) -> Operand:
     return Operand(lines[0].channel.name, bits, rounding, highest, lowest, *switch, max_when, min_when)
 
 
-def measure_operand(inquiry: Inquiry, channel: Channel) -> Operand | None:
+def measure_operand(inquiry: DiagnosisContext, channel: BitProbe) -> Operand | None:
     measured = _measured(inquiry, channel, Line.operand_bits)
     return _operand(measured) if measured else None
 
 
-def measure_result(inquiry: Inquiry, channel: Channel) -> int | None:
+def measure_result(inquiry: DiagnosisContext, channel: BitProbe) -> int | None:
     """The fewest bits that a sum comes back with."""
     measured = _measured(inquiry, channel, Line.result_bits) if channel.depth else []
     return measured[0][0] if measured else None
 
 
-def measure_accumulator(inquiry: Inquiry, channel: Channel) -> Accumulator | None:
+def measure_accumulator(inquiry: DiagnosisContext, channel: BitProbe) -> Accumulator | None:
     if channel.depth is None or not (measured := _measured(inquiry, channel, Line.accumulator_bits)):
         return None
     bits, lines = measured[0][0], [line for _, line in measured]
@@ -134,7 +136,7 @@ def measure_accumulator(inquiry: Inquiry, channel: Channel) -> Accumulator | Non
     return Accumulator(bits, rounding, find_switch(lines, loses).when)
 
 
-def lost_bits(inquiry: Inquiry) -> Iterator[str]:
+def lost_bits(inquiry: DiagnosisContext) -> Iterator[str]:
     """In words, each operand that keeps less than its dtype has and the kernel declares."""
     declared = inquiry.subject.precision
     if declared.operands is None and declared.activations is None:
@@ -146,7 +148,7 @@ def lost_bits(inquiry: Inquiry) -> Iterator[str]:
         yield from (f"{' and '.join(names)} keep{'s' * (len(names) == 1)} {kept}" for kept, names in found.items())
 
 
-def truncated_sums(inquiry: Inquiry) -> Iterator[str]:
+def truncated_sums(inquiry: DiagnosisContext) -> Iterator[str]:
     """In words, a float32 accumulator that truncates, unless the kernel declares that."""
     if inquiry.subject.precision.accumulator_rounding == "nearest":
         for channel in inquiry.subject.op.channels[:1]:

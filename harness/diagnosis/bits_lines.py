@@ -5,11 +5,11 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from goldref.diagnosis.inquiry import Inquiry
-from goldref.judge.call import Call
-from goldref.judge.case import Sizes
-from goldref.judge.draw import Draw
-from goldref.judge.experiments import Channel
+from goldref.diagnosis.context import DiagnosisContext
+from goldref.ops.call import Call
+from goldref.ops.case import Sizes
+from goldref.ops.draw import Draw
+from goldref.ops.experiments import BitProbe
 from goldref.reference.arithmetic import Arithmetic, PeakArithmetic
 from goldref.reference.formats import FORMATS
 
@@ -47,8 +47,8 @@ def _dense(pattern: float, bits: int) -> float:
 class Line:
     """One channel at some sizes, in some layout."""
 
-    inquiry: Inquiry
-    channel: Channel
+    inquiry: DiagnosisContext
+    channel: BitProbe
     sizes: Sizes
     layout: str | None = None
 
@@ -121,7 +121,7 @@ class Line:
         return self.send(1.0, 1.0, -1.0, spread=max(_SPREADS)) is not None
 
 
-def lines_of(inquiry: Inquiry, channel: Channel) -> list[Line]:
+def lines_of(inquiry: DiagnosisContext, channel: BitProbe) -> list[Line]:
     """Those that are likely to take different paths through a kernel."""
     lines = [Line(inquiry, channel, inquiry.subject.size_limits.fit(x) or x) for x in channel.starts]
     return lines + [replace(lines[0], layout=layout) for layout in ("transposed", "strided")]

@@ -10,8 +10,8 @@ import numpy as np
 
 from goldref.diagnosis.bits_lines import Line, last
 from goldref.diagnosis.size_rules import find_rule
-from goldref.judge.case import Sizes
 from goldref.judge.layouts import LAYOUTS
+from goldref.ops.case import Sizes
 
 #: Whether the loss happens on this line; None if that cannot be told.
 Loses = Callable[[Line], bool | None]
@@ -55,7 +55,7 @@ def find_switch(lines: Sequence[Line], loses: Loses) -> Switch:
 
     ruled = {name for rule in rules for condition in rule for name in condition.dimensions}
     varied = [name for name, size in lines[0].sizes._asdict().items() if size != 0]
-    varied += ["layout"] * lines[0].inquiry.subject.arrays.has_views
+    varied += ["layout"] * lines[0].inquiry.subject.has_views
     return Switch(when, tuple(name for name in varied if name not in ruled))
 
 

@@ -4,24 +4,22 @@ import logging
 from collections import Counter
 from collections.abc import Callable, Sequence
 from dataclasses import replace
-from typing import TYPE_CHECKING, TypeVar
+from typing import TypeVar
 
 import numpy as np
 
 from goldref.diagnosis import behaviour, conventions, magnitude, meaning, precision, shape, wraparound
+from goldref.diagnosis.context import Cause, Diagnoser, DiagnosisContext, Failure
 from goldref.diagnosis.finding import Diagnosis
 from goldref.diagnosis.gradients import diagnose_gradients
-from goldref.diagnosis.inquiry import Cause, Detective, Inquiry, Witness
 from goldref.judge.subject import Subject
 from goldref.judge.verdict import Result
-
-if TYPE_CHECKING:
-    from goldref.judge.backward import Backward
+from goldref.ops.case import Case
 
 Found = TypeVar("Found")
 
 #: The first to confirm a cause wins, so those whose evidence is hardest to come by accidentally go first.
-DETECTIVES: tuple[Detective, ...] = (
+DETECTIVES: tuple[Diagnoser, ...] = (
     behaviour.side_effect,
     behaviour.unrepeatable,
     behaviour.layout,
@@ -45,7 +43,7 @@ DETECTIVES: tuple[Detective, ...] = (
     behaviour.interface,
 )
 #: For a failure whose budget would take minutes to draw again and again.
-_FRUGAL_DETECTIVES: tuple[Detective, ...] = (behaviour.side_effect, wraparound.wraparound, behaviour.interface)
+_FRUGAL_DETECTIVES: tuple[Diagnoser, ...] = (behaviour.side_effect, wraparound.wraparound, behaviour.interface)
 
 _INVESTIGATIONS = 5
 _DEAD_ENDS = 3
@@ -56,18 +54,18 @@ _SMALL_WORK, _LARGE_WORK = 5e3, 2e6
 
 
 def diagnose(
-    subject: Subject, dtype: str, seed: int, results: Sequence[Result], backward: "Backward | None" = None
+    subject: Subject, dtype: str, seed: int, results: Sequence[Result], drawn: Sequence[Case] = ()
 ) -> list[Diagnosis]:
-    """The causes of the failures among `results`, of which some may be those of the kernel's `backward` pass."""
-    found = causes(Inquiry(subject, dtype, seed, results))
-    return found + (diagnose_gradients(subject, backward, dtype, seed, results) if backward else [])
+    """The causes of the failures among `results`, of both passes. `drawn` has any cases that are not the op's own."""
+    found = causes(DiagnosisContext(subject, dtype, seed, results, drawn))
+    return found + diagnose_gradients(subject, dtype, seed, results, drawn)
 
 
-def causes(inquiry: Inquiry) -> list[Diagnosis]:
+def causes(inquiry: DiagnosisContext) -> list[Diagnosis]:
     """The one that explains most failures comes first."""
     unexplained = list(inquiry.witnesses)
     found: dict[str, Diagnosis] = {}
-    dead_ends: list[Witness] = []
+    dead_ends: list[Failure] = []
     slight: set[str] = set()
     with np.errstate(all="ignore"):
         for _ in range(_INVESTIGATIONS):
@@ -81,7 +79,7 @@ def causes(inquiry: Inquiry) -> list[Diagnosis]:
                 continue
             explained = [other for other in unexplained if other is witness or _surviving(cause.explains, other)]
             # One cause can be confirmed in two ways, whose texts then differ only after the colon.
-            first = found.get(claim := cause.text.partition(":")[0], Diagnosis(cause.kind, cause.text))
+            first = found.get(claim := cause.text.partition(":")[0], Diagnosis(cause.kind, cause.text, claim=claim))
             found[claim] = replace(first, case_ids=(*first.case_ids, *(other.case.id for other in explained)))
             slight |= {first.text} if cause.is_slight else set()
             unexplained = [other for other in unexplained if other not in explained]
@@ -94,7 +92,7 @@ def causes(inquiry: Inquiry) -> list[Diagnosis]:
     )
 
 
-def _investigate(inquiry: Inquiry, witness: Witness) -> Cause | None:
+def _investigate(inquiry: DiagnosisContext, witness: Failure) -> Cause | None:
     for detective in _FRUGAL_DETECTIVES if witness.is_costly else DETECTIVES:
         if cause := _surviving(detective, inquiry, witness):
             return cause
@@ -110,7 +108,7 @@ def _surviving(step: Callable[..., Found], *arguments: object) -> Found | None:
         return None
 
 
-def obscurity(witness: Witness) -> tuple[bool, ...]:
+def obscurity(witness: Failure) -> tuple[bool, ...]:
     """Sorts first the failures that are clear, cheap to repeat, and not so small as to be a fluke."""
     case, result = witness.case, witness.result
     is_marginal = result.check in ("nmse", "worst-row", "bias") and (result.ratio or 0) < _MARGINAL
@@ -119,7 +117,7 @@ def obscurity(witness: Witness) -> tuple[bool, ...]:
     return (is_marginal, case.work > _LARGE_WORK, not is_plain, is_indirect, case.golden, case.work < _SMALL_WORK)
 
 
-def _observations(witness: Witness) -> str:
+def _observations(witness: Failure) -> str:
     """What can be said without a cause."""
     text = f"no cause was confirmed for {witness.case.id}"
     if witness.is_costly or witness.outputs is None:

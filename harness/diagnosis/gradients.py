@@ -1,49 +1,44 @@
 """Which gradients a backward pass gets wrong, how, and when."""
 
 from collections.abc import Sequence
-from typing import TYPE_CHECKING
 
 import numpy as np
 
 from goldref.diagnosis.finding import Diagnosis
-from goldref.judge.case import Case
 from goldref.judge.comparison import Comparison
+from goldref.judge.expectation import expect
 from goldref.judge.subject import Subject
-from goldref.judge.trial import Trial
+from goldref.judge.trial import examine_call
 from goldref.judge.verdict import FailureError, Result, UnsupportedError, Verdict
-
-if TYPE_CHECKING:
-    from goldref.judge.backward import Backward
+from goldref.ops.case import Case
+from goldref.ops.registry import load_gradients
 
 _CLEARLY_OVER = 8.0
 
 
 def diagnose_gradients(
-    forward: Subject, backward: "Backward", dtype: str, seed: int, results: Sequence[Result]
+    forward: Subject, dtype: str, seed: int, results: Sequence[Result], drawn: Sequence[Case]
 ) -> list[Diagnosis]:
     """One diagnosis for the gradient cases that failed among `results`, from a closer look at the first of them."""
-    cases = {case.id: case for case in backward.op.cases("huge")}
-    failures = [result for result in results if result.verdict is Verdict.FAIL and result.case_id in cases]
-    if not failures:
+    if not (failures := [result for result in results if result.verdict is Verdict.FAIL and result.backward]):
         return []
-    text = _explain(forward, backward, cases[failures[0].case_id], dtype, seed) or failures[0].message.splitlines()[0]
-    passes = [result for result in results if result.verdict is Verdict.PASS and result.case_id in cases]
+    cases = {case.id: case for case in (*forward.backward.op.cases("huge"), *drawn)}
+    text = _explain(forward, cases[failures[0].case_id], dtype, seed) or failures[0].headline
+    passes = [result for result in results if result.verdict is Verdict.PASS and result.backward]
     failing, passing = ([set(cases[x.case_id].options) for x in group] for group in (failures, passes))
     if passing and (needed := set.intersection(*failing) - set.intersection(*passing)):
         text += f"; every gradient case that fails has {' and '.join(sorted(needed))}"
     return [Diagnosis("gradient", f"in {failures[0].case_id}, {text}", tuple(x.case_id for x in failures))]
 
 
-def _explain(forward: Subject, backward: "Backward", case: Case, dtype: str, seed: int) -> str:
+def _explain(forward: Subject, case: Case, dtype: str, seed: int) -> str:
     """Empty if a plain call does not show the fault."""
-    call, trial = case.build(dtype, seed), Trial(backward, case, dtype, seed)
-    try:
-        Trial(forward, case, dtype, seed).conforms(call.without(*backward.op.cotangents))
-    except (FailureError, UnsupportedError):
-        return "the forward pass is wrong already, so mend that first"
+    call = case.build(dtype, seed)
+    if examine_call(forward, call.without(*load_gradients(forward.op.name).cotangents)).ending:
+        return "the forward pass is wrong already, so fix that first"
     try:
         with np.errstate(invalid="ignore"):
-            comparisons = trial.expectation(call).compare(trial.run(call))
+            comparisons = expect(forward.backward, call).compare(forward.backward.run(call))
     except (FailureError, UnsupportedError):
         return ""
     judged = [comparison for comparison in comparisons if not comparison.is_vacuous]

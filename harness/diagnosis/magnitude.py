@@ -6,9 +6,9 @@ from itertools import combinations
 
 import numpy as np
 
-from goldref.diagnosis.inquiry import Cause, Inquiry, Witness
+from goldref.diagnosis.context import Cause, DiagnosisContext, Failure
 from goldref.diagnosis.range_limits import first_fault
-from goldref.judge.call import Call, Outputs
+from goldref.ops.call import Call, Outputs
 from goldref.reference.formats import DTYPES, FORMATS, Array, widen
 
 #: By argument, the power of two to multiply it by.
@@ -28,7 +28,7 @@ def _shifted(call: Call, shifts: Shifts, part: float = 1.0) -> Call:
     return call.with_(**{name: np.ldexp(call.wide(name), round(shift * part)) for name, shift in shifts.items()})
 
 
-def _tamings(inquiry: Inquiry, witness: Witness) -> Iterator[Shifts]:
+def _tamings(inquiry: DiagnosisContext, witness: Failure) -> Iterator[Shifts]:
     """Single arguments first, then pairs, then all that are far from the magnitudes of the ordinary case."""
     ordinary = inquiry.first_of_kind("ordinary")
     usual = ordinary.build(inquiry.dtype, 0).tensors if ordinary else {}
@@ -44,7 +44,7 @@ def _tamings(inquiry: Inquiry, witness: Witness) -> Iterator[Shifts]:
     yield from ({name: shift // 2} for name, shift in shifts.items())
 
 
-def _cure(inquiry: Inquiry, witness: Witness) -> Shifts | None:
+def _cure(inquiry: DiagnosisContext, witness: Failure) -> Shifts | None:
     if "cure" not in witness.memo:
         tamings = _tamings(inquiry, witness) if witness.is_direct else ()
         witness.memo["cure"] = next((x for x in tamings if inquiry.passes(_shifted(witness.call, x))), None)
@@ -55,7 +55,7 @@ def _is_floor(shifts: Shifts) -> bool:
     return min(shifts.values()) > 0
 
 
-def _edge(inquiry: Inquiry, witness: Witness, shifts: Shifts) -> tuple[Call, Call]:
+def _edge(inquiry: DiagnosisContext, witness: Failure, shifts: Shifts) -> tuple[Call, Call]:
     """A call that fails, and one a power of two away that does not."""
     steps = max(map(abs, shifts.values()))
     failing, passing = 0, steps
@@ -68,7 +68,7 @@ def _edge(inquiry: Inquiry, witness: Witness, shifts: Shifts) -> tuple[Call, Cal
     return _shifted(witness.call, shifts, failing / steps), _shifted(witness.call, shifts, passing / steps)
 
 
-def magnitude(inquiry: Inquiry, witness: Witness) -> Cause | None:
+def magnitude(inquiry: DiagnosisContext, witness: Failure) -> Cause | None:
     if not (shifts := _cure(inquiry, witness)):
         return None
     wrong, right = _edge(inquiry, witness, shifts)
@@ -80,7 +80,7 @@ def magnitude(inquiry: Inquiry, witness: Witness) -> Cause | None:
     if (limit := first_fault(inquiry.subject, inquiry.dtype, inquiry.seed)) and limit.suspects:
         text = f"{limit}. Likewise, {text}" if limit.side == side else f"{text}. At the other end, {limit}"
 
-    def explains(other: Witness) -> bool:
+    def explains(other: Failure) -> bool:
         if cure := _cure(inquiry, other):
             return _is_floor(cure) == _is_floor(shifts)
         # Values of very different sizes in one array leave no one factor that cures them.
@@ -92,7 +92,7 @@ def magnitude(inquiry: Inquiry, witness: Witness) -> Cause | None:
     return Cause("range", text, explains)
 
 
-def plain_magnitude(inquiry: Inquiry, witness: Witness) -> Cause | None:
+def plain_magnitude(inquiry: DiagnosisContext, witness: Failure) -> Cause | None:
     """`magnitude`, where rounding cannot be the cause: it is no worse for small inputs, and it grows by degrees."""
     if not (shifts := _cure(inquiry, witness)):
         return None
@@ -103,10 +103,10 @@ def plain_magnitude(inquiry: Inquiry, witness: Witness) -> Cause | None:
     return magnitude(inquiry, witness)
 
 
-def overflow(inquiry: Inquiry, witness: Witness) -> Cause | None:
+def overflow(inquiry: DiagnosisContext, witness: Failure) -> Cause | None:
     """Smaller inputs make the output finite, though another fault keeps it from passing."""
 
-    def cure(other: Witness) -> Shifts | None:
+    def cure(other: Failure) -> Shifts | None:
         if other.outputs is None or _is_finite(other.outputs):
             return None
         downward = (x for x in _tamings(inquiry, other) if max(x.values()) < 0)
@@ -123,12 +123,12 @@ def _is_finite(outputs: Outputs | None) -> bool:
     return outputs is not None and all(np.isfinite(x).all() for x in outputs)
 
 
-def flushed_outputs(inquiry: Inquiry, witness: Witness) -> Cause | None:
-    def is_flushed(other: Witness) -> bool:
+def flushed_outputs(inquiry: DiagnosisContext, witness: Failure) -> Cause | None:
+    def is_flushed(other: Failure) -> bool:
         """Whether all is well once its zeros are replaced by the subnormal numbers that belong there."""
         if other.outputs is None or not other.is_direct:
             return False
-        pairs = zip(inquiry.trial().expectation(other.call).targets, other.outputs, strict=True)
+        pairs = zip(inquiry.expectation(other.call).targets, other.outputs, strict=True)
         mended = (np.where((x == 0) & (abs(t.exact) <= t.format.smallest_normal), t.exact, x) for t, x in pairs)
         return inquiry.passes(other.call, tuple(mended))
 

@@ -7,19 +7,19 @@ from typing import Any
 
 import numpy as np
 
-from goldref.diagnosis.inquiry import Cause, Inquiry, Witness, same_bits
-from goldref.judge.call import Call
-from goldref.judge.experiments import Experiment, Suspicion
+from goldref.diagnosis.context import Cause, DiagnosisContext, Failure, same_bits
 from goldref.judge.verdict import FailureError, UnsupportedError, Verdict
+from goldref.ops.call import Call
+from goldref.ops.experiments import Experiment, Hypothesis
 
 
-def _is_telling(witness: Witness) -> bool:
+def _is_telling(witness: Failure) -> bool:
     """Whether its outputs are evidence of what was computed. NaN is the right answer to too many wrong questions."""
     return witness.is_direct and witness.outputs is not None and bool(np.isfinite(witness.outputs[0]).any())
 
 
 def _confirmed(
-    inquiry: Inquiry, witness: Witness, suspicions: Iterable[Suspicion], text: str = ""
+    inquiry: DiagnosisContext, witness: Failure, suspicions: Iterable[Hypothesis], text: str = ""
 ) -> Experiment | None:
     """The first experiment that bears a suspicion out, of those with this `text` if it is given."""
     if witness.outputs is None or not witness.is_direct:
@@ -27,7 +27,7 @@ def _confirmed(
     for suspicion in suspicions:
         # A kernel that cannot take a changed call, or a call that the change makes invalid, confirms nothing.
         with suppress(FailureError, UnsupportedError, ValueError):
-            for experiment in suspicion(witness.call, witness.outputs, inquiry.trial().run):
+            for experiment in suspicion(witness.call, witness.outputs, inquiry.subject.run):
                 shapes = [spec.shape for spec in inquiry.subject.op.outputs(experiment.call)]
                 fits = shapes == [x.shape for x in experiment.outputs] and text in ("", experiment.text)
                 if fits and inquiry.passes(experiment.call, experiment.outputs):
@@ -35,38 +35,38 @@ def _confirmed(
     return None
 
 
-def _is_contradicted(inquiry: Inquiry, suspicions: Iterable[Suspicion], text: str) -> bool:
+def _is_contradicted(inquiry: DiagnosisContext, suspicions: Iterable[Hypothesis], text: str) -> bool:
     """Whether a plain case that passed would have failed, had the kernel misread the op in this way."""
     for case in [case for case in inquiry.cases_with(Verdict.PASS) if case.kind == "ordinary"][:2]:
         call = case.build(inquiry.dtype, inquiry.seed)
         if outputs := inquiry.run(call):
-            experiments = (x for suspicion in suspicions for x in suspicion(call, outputs, inquiry.trial().run))
+            experiments = (x for suspicion in suspicions for x in suspicion(call, outputs, inquiry.subject.run))
             if any(x.text == text and inquiry.fails(x.call, x.outputs) for x in experiments):
                 return True
     return False
 
 
-def _by_experiment(inquiry: Inquiry, witness: Witness, suspicions: tuple[Suspicion, ...]) -> Cause | None:
+def _by_experiment(inquiry: DiagnosisContext, witness: Failure, suspicions: tuple[Hypothesis, ...]) -> Cause | None:
     if not (found := _confirmed(inquiry, witness, suspicions)):
         return None
     if found.kind == "convention" and _is_contradicted(inquiry, suspicions, found.text):
         return None
 
-    def explains(other: Witness) -> bool:
+    def explains(other: Failure) -> bool:
         return _confirmed(inquiry, other, suspicions, found.text) is not None
 
     return Cause(found.kind, found.text, explains)
 
 
-def misreading(inquiry: Inquiry, witness: Witness) -> Cause | None:
+def misreading(inquiry: DiagnosisContext, witness: Failure) -> Cause | None:
     return _by_experiment(inquiry, witness, inquiry.subject.op.misreadings) if _is_telling(witness) else None
 
 
-def remedy(inquiry: Inquiry, witness: Witness) -> Cause | None:
+def remedy(inquiry: DiagnosisContext, witness: Failure) -> Cause | None:
     return _by_experiment(inquiry, witness, inquiry.subject.op.remedies)
 
 
-def _other_values(inquiry: Inquiry, call: Call) -> Iterator[tuple[str, str, Call]]:
+def _other_values(inquiry: DiagnosisContext, call: Call) -> Iterator[tuple[str, str, Call]]:
     """Each option as a kernel might have fixed it: its name, that value in words, and the call with that value."""
     op = inquiry.subject.op
     for name, default in op.features.items():
@@ -91,11 +91,11 @@ def _changed(call: Call, name: str) -> Call:
     return call.with_(**{name: 3 * call[name] + 0.5})
 
 
-def _has_no_effect(inquiry: Inquiry, witness: Witness, name: str) -> bool:
+def _has_no_effect(inquiry: DiagnosisContext, witness: Failure, name: str) -> bool:
     return same_bits(inquiry.run(_changed(witness.call, name)), witness.outputs)
 
 
-def _could_be_fixed(inquiry: Inquiry, witness: Witness, name: str) -> bool:
+def _could_be_fixed(inquiry: DiagnosisContext, witness: Failure, name: str) -> bool:
     """For an option that every call passes. A small number that is misused can look like one that is left out."""
     value = witness.call[name]
     if isinstance(value, float):
@@ -105,10 +105,10 @@ def _could_be_fixed(inquiry: Inquiry, witness: Witness, name: str) -> bool:
     return witness.case.kind in ("ordinary", "option", "tail") or not is_honoured_elsewhere
 
 
-def ignored_option(inquiry: Inquiry, witness: Witness) -> Cause | None:
+def ignored_option(inquiry: DiagnosisContext, witness: Failure) -> Cause | None:
     """The outputs are the right ones for another value of an option."""
 
-    def stand_in(other: Witness, only: str | None = None) -> tuple[str, str] | None:
+    def stand_in(other: Failure, only: str | None = None) -> tuple[str, str] | None:
         if other.outputs is None or not _is_telling(other):
             return None
         for name, words, call in _other_values(inquiry, other.call):
@@ -129,22 +129,22 @@ def ignored_option(inquiry: Inquiry, witness: Witness) -> Cause | None:
     if not needed and name in witness.case.options and any(name in x.options for x in inquiry.cases_with(Verdict.PASS)):
         when = f" in {witness.case.id}, though not in every case"
 
-    def explains(other: Witness) -> bool:
+    def explains(other: Failure) -> bool:
         return name in other.case.options or stand_in(other, name) is not None
 
     return Cause("ignored-option", f"{name} is ignored{when}: the output is right if {words}", explains)
 
 
-def fixed_option(inquiry: Inquiry, witness: Witness) -> Cause | None:
+def fixed_option(inquiry: DiagnosisContext, witness: Failure) -> Cause | None:
     """A number that every call passes has no effect, though the value that stands in for it is unknown."""
 
-    def is_deaf(other: Witness, name: str) -> bool:
+    def is_deaf(other: Failure, name: str) -> bool:
         outputs = other.outputs
         if outputs is None or not other.is_direct or not (np.isfinite(outputs[0]).all() and np.ptp(outputs[0])):
             return False
         if not _has_no_effect(inquiry, other, name):
             return False
-        exact = tuple(target.exact for target in inquiry.trial().expectation(other.call).targets)
+        exact = tuple(target.exact for target in inquiry.expectation(other.call).targets)
         return inquiry.fails(_changed(other.call, name), exact)
 
     for name in inquiry.subject.op.required:
@@ -154,10 +154,10 @@ def fixed_option(inquiry: Inquiry, witness: Witness) -> Cause | None:
     return None
 
 
-def misapplied_option(inquiry: Inquiry, witness: Witness) -> Cause | None:
+def misapplied_option(inquiry: DiagnosisContext, witness: Failure) -> Cause | None:
     """Most cases that use an option fail, and they pass without it."""
 
-    def is_cured(other: Witness, name: str) -> bool:
+    def is_cured(other: Failure, name: str) -> bool:
         return name in other.call.options and other.is_direct and inquiry.passes(other.call.without(name))
 
     for name in inquiry.subject.op.features:
@@ -168,7 +168,7 @@ def misapplied_option(inquiry: Inquiry, witness: Witness) -> Cause | None:
     return None
 
 
-def clashing_options(inquiry: Inquiry, witness: Witness) -> Cause | None:
+def clashing_options(inquiry: DiagnosisContext, witness: Failure) -> Cause | None:
     """A plain case fails with two options, and passes with either alone."""
     if witness.case.kind != "option" or not witness.is_direct:
         return None

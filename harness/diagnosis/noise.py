@@ -5,9 +5,9 @@ Move the inputs a little. The error of a wrong formula hardly changes, whereas r
 
 import numpy as np
 
-from goldref.diagnosis.inquiry import Inquiry, Witness
-from goldref.judge.call import Call
-from goldref.judge.draw import Draw
+from goldref.diagnosis.context import DiagnosisContext, Failure
+from goldref.ops.call import Call
+from goldref.ops.draw import Draw
 from goldref.reference.formats import DTYPES, Array, widen
 
 _NUDGES = (0.031, 0.0071, 0.0013)
@@ -33,7 +33,7 @@ def _nudged(call: Call, size: float, *, unevenly: bool) -> Call:
     )
 
 
-def is_noise(inquiry: Inquiry, witness: Witness) -> bool | None:
+def is_noise(inquiry: DiagnosisContext, witness: Failure) -> bool | None:
     """Whether the witness's error is drawn anew by a nudge; None if that cannot be told."""
     if "noise" not in witness.memo:
         evenly = _is_noise(inquiry, witness, unevenly=False)
@@ -41,7 +41,7 @@ def is_noise(inquiry: Inquiry, witness: Witness) -> bool | None:
     return witness.memo["noise"]
 
 
-def _is_noise_after_all(inquiry: Inquiry, witness: Witness) -> bool:
+def _is_noise_after_all(inquiry: DiagnosisContext, witness: Failure) -> bool:
     if _is_noise(inquiry, witness, unevenly=True):
         return True
     # A fast approximation errs smoothly but very little, and it takes a longer step to draw its errors anew.
@@ -49,7 +49,9 @@ def _is_noise_after_all(inquiry: Inquiry, witness: Witness) -> bool:
     return is_tiny and bool(_is_noise(inquiry, witness, unevenly=False, sizes=_SHOVES))
 
 
-def _is_noise(inquiry: Inquiry, witness: Witness, *, unevenly: bool, sizes: tuple[float, ...] = _NUDGES) -> bool | None:
+def _is_noise(
+    inquiry: DiagnosisContext, witness: Failure, *, unevenly: bool, sizes: tuple[float, ...] = _NUDGES
+) -> bool | None:
     before = witness.comparison
     if before is None or before.nmse > _NEARBY**2:
         return None

@@ -7,7 +7,7 @@ from itertools import islice
 import numpy as np
 
 from goldref.diagnosis.bits import lost_bits, truncated_sums
-from goldref.diagnosis.inquiry import Cause, Inquiry, Witness, varied
+from goldref.diagnosis.context import Cause, DiagnosisContext, Failure, varied
 from goldref.diagnosis.noise import is_noise
 from goldref.diagnosis.precision_fit import Fit, best_fits
 from goldref.diagnosis.shape import fails_at
@@ -31,20 +31,20 @@ _SWITCHES = {
 }
 
 
-def _could_be_rounding(witness: Witness) -> bool:
+def _could_be_rounding(witness: Failure) -> bool:
     return witness.result.check in ("nmse", "worst-row", "bias", "exact", "relation")
 
 
-def _cleared(inquiry: Inquiry, fit: Fit, witnesses: Sequence[Witness]) -> int:
+def _cleared(inquiry: DiagnosisContext, fit: Fit, witnesses: Sequence[Failure]) -> int:
     """How many of the failures go once the fit is declared; none unless the fit is exact or one truly passes."""
     declared = inquiry.declaring(declared=[inquiry.subject.precision, fit.precision])
-    verdicts = [declared.examine(witness.case)[0].verdict for witness in witnesses]
+    verdicts = [declared.judge(witness.case).verdict for witness in witnesses]
     # Rounding that loses the whole answer leaves a budget that passes nothing. To predict the errors is proof enough.
     is_proven = Verdict.PASS in verdicts or fit.is_exact
     return sum(verdict is not Verdict.FAIL for verdict in verdicts) if is_proven else 0
 
 
-def _when(inquiry: Inquiry, witness: Witness) -> str:
+def _when(inquiry: DiagnosisContext, witness: Failure) -> str:
     """The sizes that switch the rounding on, if the error jumps there."""
     case, fails = witness.case, fails_at(inquiry, witness.case)
     if witness.comparison is None or witness.comparison.ratio < _JUMP or not fails(case.sizes):
@@ -61,7 +61,7 @@ def _when(inquiry: Inquiry, witness: Witness) -> str:
     return f", when {describe(rule)}" if rule else ""
 
 
-def precision(inquiry: Inquiry, witness: Witness) -> Cause | None:
+def precision(inquiry: DiagnosisContext, witness: Failure) -> Cause | None:
     if not _could_be_rounding(witness) or (witness.outputs and not any(x.any() for x in witness.outputs)):
         return None
     related = [other for other in inquiry.witnesses if _could_be_rounding(other) and other is not witness]
@@ -101,10 +101,10 @@ def _truncates(fit: Fit) -> bool:
     return fit.precision.accumulator_rounding == "truncate"
 
 
-def needless_rounding(inquiry: Inquiry, witness: Witness) -> Cause | None:
+def needless_rounding(inquiry: DiagnosisContext, witness: Failure) -> Cause | None:
     """An answer that needs no rounding is off, but by no more than rounding."""
 
-    def is_slight(other: Witness) -> bool:
+    def is_slight(other: Failure) -> bool:
         return other.result.check == "exact" and inquiry.passes(other.call, other.outputs)
 
     if not is_slight(witness):
@@ -113,7 +113,7 @@ def needless_rounding(inquiry: Inquiry, witness: Witness) -> Cause | None:
     return Cause("precision", text, is_slight, is_slight=True)
 
 
-def _noise_in_words(sample: Sequence[Witness]) -> str:
+def _noise_in_words(sample: Sequence[Failure]) -> str:
     worst = max(x.comparison.ratio for x in sample if x.comparison)
     return (
         f"its errors are rounding noise, up to {worst:.3g} times the budget, in a pattern that no one narrow format "
@@ -121,7 +121,7 @@ def _noise_in_words(sample: Sequence[Witness]) -> str:
     )
 
 
-def _is_consistent(fit: Fit, sample: Sequence[Witness]) -> bool:
+def _is_consistent(fit: Fit, sample: Sequence[Failure]) -> bool:
     """A stalled sum is smooth, not noisy. A model shows it by predicting several errors of very different sizes."""
     errors = [math.log2(x.comparison.nmse) / 2 for x in sample if x.comparison and x.comparison.nmse]
     return len(errors) >= 3 and fit.mismatch < 0.5 and float(np.std(errors)) > 3 * fit.mismatch + 0.25
@@ -131,7 +131,7 @@ def _spelled(precision: Precision) -> str:
     return repr(precision) if str(precision) == repr(precision) else f'"{precision}"'
 
 
-def _switch(inquiry: Inquiry, fit: Fit) -> str:
+def _switch(inquiry: DiagnosisContext, fit: Fit) -> str:
     switch = _SWITCHES.get(inquiry.subject.framework)
     return (
         f"; for true float32, try {switch}" if switch and fit.precision.operands and inquiry.dtype == "float32" else ""

@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from goldref.diagnosis.inquiry import Inquiry, Witness
+from goldref.diagnosis.context import DiagnosisContext, Failure
 from goldref.diagnosis.noise import correlation
 from goldref.reference.formats import FLOAT32, FORMATS, Array
 from goldref.reference.precision import OUTPUT, Precision
@@ -65,7 +65,7 @@ def _narrowed(place: str, bits: int) -> Fit:
     return Fit(Precision(sites={place: spec}), f"`{place}` is held in {kept}")
 
 
-def _error(inquiry: Inquiry, witness: Witness, fit: Fit, draw: int | None) -> Array:
+def _error(inquiry: DiagnosisContext, witness: Failure, fit: Fit, draw: int | None) -> Array:
     """What a kernel of that precision would get wrong in the witness's failing output."""
     subject, call = inquiry.subject, witness.call
     assert witness.comparison is not None
@@ -77,14 +77,14 @@ def _error(inquiry: Inquiry, witness: Witness, fit: Fit, draw: int | None) -> Ar
     return witness.comparison.target.difference(outputs[index])
 
 
-def _excess(witness: Witness, modelled: Array) -> float:
+def _excess(witness: Failure, modelled: Array) -> float:
     """By how many powers of two the kernel's error exceeds the modelled one."""
     assert witness.comparison is not None
     length = float(np.linalg.norm(modelled))
     return math.log2(witness.comparison.errors.total / length) if 0 < length < math.inf else 24.0
 
 
-def _accumulators(inquiry: Inquiry) -> Iterator[Fit]:
+def _accumulators(inquiry: DiagnosisContext) -> Iterator[Fit]:
     """Half-precision sums, whose errors need not be noise: they stall."""
     for name in _NAMED.values() if inquiry.dtype == "float32" else [inquiry.dtype]:
         narrow = Precision(accumulator=name)
@@ -97,7 +97,7 @@ def _accumulators(inquiry: Inquiry) -> Iterator[Fit]:
             yield Fit(blocked, f"a running sum is rounded to {name} after every {block} terms", sums="long")
 
 
-def _roundings(inquiry: Inquiry, witness: Witness) -> Iterator[Fit]:
+def _roundings(inquiry: DiagnosisContext, witness: Failure) -> Iterator[Fit]:
     """For each place, the numbers of bits that give about the witness's error."""
     own_bits = FORMATS[inquiry.dtype].bits
     defaults = {site.name: site.default_format(inquiry.dtype).bits for site in inquiry.subject.op.sites}
@@ -124,7 +124,7 @@ def _roundings(inquiry: Inquiry, witness: Witness) -> Iterator[Fit]:
             yield Fit(Precision(sites={OUTPUT.name: name}), f"its output is cut to {bits} bits, not rounded to nearest")
 
 
-def best_fits(inquiry: Inquiry, witnesses: Sequence[Witness], *, noisy: bool) -> list[Fit]:
+def best_fits(inquiry: DiagnosisContext, witnesses: Sequence[Failure], *, noisy: bool) -> list[Fit]:
     """The precisions that might explain these finite failures, the closest first."""
     fits = []
     for fit in (*_accumulators(inquiry), *(_roundings(inquiry, witnesses[0]) if noisy else ())):

@@ -5,12 +5,12 @@ from collections.abc import Callable, Collection, Iterable, Sequence
 from dataclasses import dataclass, replace
 from itertools import groupby, product
 
-from goldref.diagnosis.range_readings import Gauge, Reading
+from goldref.diagnosis.range_readings import Reading, Sweep
 from goldref.diagnosis.range_suspects import Suspect, find_suspects
-from goldref.judge.dial import Dial, scaling
-from goldref.judge.op import Op
 from goldref.judge.subject import Subject
 from goldref.judge.verdict import Verdict
+from goldref.ops.op import Op
+from goldref.ops.scale_axis import ScaleAxis, scaling
 
 _DIRECTIONS = {"ceiling": 1, "floor": -1}
 _STARTS = (1.0, 1 / 16, 16.0)
@@ -30,7 +30,7 @@ class Limit:
         suspects: The intermediate that gives out, or those that could not be told apart.
     """
 
-    dial: Dial
+    dial: ScaleAxis
     side: str
     within: Reading
     beyond: Reading
@@ -38,8 +38,8 @@ class Limit:
 
     @property
     def is_fault(self) -> bool:
-        """Whether neither a declared ceiling nor the default precision excuses it."""
-        return self.beyond.verdict is Verdict.FAIL
+        """Whether it is no advisory, and neither a declared ceiling nor the default precision excuses it."""
+        return self.beyond.is_fault
 
     @property
     def site(self) -> str | None:
@@ -60,14 +60,15 @@ class Limit:
         effect = "outputs are not finite" if self.beyond.non_finite else "the error is over budget"
         effect = effect if self.beyond.peaks else self.beyond.message
         excuse = "" if self.is_fault else f". That is no fault: {self.beyond.message}"
+        excuse = f". That is an advisory: it needs {self.beyond.advisory}" if self.beyond.advisory else excuse
         return f"{self.side} at {at}: {self.cause}, and {effect}{excuse}"
 
 
 @dataclass(frozen=True)
-class Sweep:
+class AxisLimits:
     """One dial, turned both ways. It has no limits if the kernel is not right at its `start`."""
 
-    dial: Dial
+    dial: ScaleAxis
     start: Reading
     readings: tuple[Reading, ...]
     ceiling: Limit | None = None
@@ -78,7 +79,7 @@ class Sweep:
         return [limit for limit in (self.ceiling, self.floor) if limit]
 
 
-def dials_of(op: Op) -> tuple[Dial, ...]:
+def dials_of(op: Op) -> tuple[ScaleAxis, ...]:
     if op.dials:
         return op.dials
     plain = (case for case in op.cases() if case.kind == "ordinary" and not case.options)
@@ -90,27 +91,29 @@ def find_limits(
     subject: Subject,
     dtype: str,
     seed: int,
-    dials: Sequence[Dial] | None = None,
+    dials: Sequence[ScaleAxis] | None = None,
     *,
-    progress: Callable[[Collection[Gauge]], Iterable[Gauge]] = iter,
-) -> list[Sweep]:
-    """A Sweep for each of `dials`, or of the op's. Each dial's right answers help to name the others' sites."""
+    progress: Callable[[Collection[Sweep]], Iterable[Sweep]] = iter,
+    strict: bool = False,
+) -> list[AxisLimits]:
+    """A AxisLimits for each of `dials`, or of the op's. Each dial's right answers help to name the others' sites."""
     gauges = [
-        Gauge(subject, dial, subject.fitted(dial.case).build(dtype, seed)) for dial in dials or dials_of(subject.op)
+        Sweep(subject, dial, subject.fitted(dial.case).build(dtype, seed), strict=strict)
+        for dial in dials or dials_of(subject.op)
     ]
     found = [_limits(gauge, _DIRECTIONS) for gauge in progress(gauges)]
     sweeps = []
     for gauge, limits in zip(gauges, found, strict=True):
         explained = [_explained(limit, gauge, gauges) for limit in limits]
         readings = tuple(reading for _, reading in sorted(gauge.readings.items()))
-        sweeps.append(Sweep(gauge.dial, gauge.read(1.0), readings, *explained))
+        sweeps.append(AxisLimits(gauge.dial, gauge.read(1.0), readings, *explained))
     return sweeps
 
 
 def first_fault(subject: Subject, dtype: str, seed: int) -> Limit | None:
     """The first limit that is a fault, at a fraction of the cost of finding them all."""
     dials = dials_of(subject.op)
-    gauges = [Gauge(subject, dial, subject.fitted(dial.case).build(dtype, seed)) for dial in dials]
+    gauges = [Sweep(subject, dial, subject.fitted(dial.case).build(dtype, seed)) for dial in dials]
     for side, gauge in product(_DIRECTIONS, gauges):
         if (limits := _limits(gauge, [side])) and limits[0].is_fault:
             for other in gauges:
@@ -120,12 +123,12 @@ def first_fault(subject: Subject, dtype: str, seed: int) -> Limit | None:
     return None
 
 
-def _limits(gauge: Gauge, sides: Iterable[str]) -> list[Limit]:
+def _limits(gauge: Sweep, sides: Iterable[str]) -> list[Limit]:
     start = next((reading for reading in map(gauge.read, _STARTS) if reading.right), None)
     return [_limit(gauge, side, start) for side in sides] if start else []
 
 
-def _explained(limit: Limit, gauge: Gauge, gauges: Sequence[Gauge]) -> Limit:
+def _explained(limit: Limit, gauge: Sweep, gauges: Sequence[Sweep]) -> Limit:
     if not limit.beyond.wrong:
         return limit
     # Another option, such as a soft cap, may send a site's values down another path.
@@ -135,7 +138,7 @@ def _explained(limit: Limit, gauge: Gauge, gauges: Sequence[Gauge]) -> Limit:
     return replace(limit, suspects=tuple(suspects))
 
 
-def _limit(gauge: Gauge, side: str, start: Reading) -> Limit:
+def _limit(gauge: Sweep, side: str, start: Reading) -> Limit:
     """The last right reading on the way out from `start`, and the next."""
     within = start
     for octaves in _LADDER:

@@ -6,17 +6,16 @@ from dataclasses import dataclass, field, replace
 
 import numpy as np
 
-from goldref.judge.call import Call, Outputs
 from goldref.judge.comparison import Comparison
-from goldref.judge.dial import Dial
+from goldref.judge.expectation import expect
 from goldref.judge.subject import Subject
-from goldref.judge.trial import Trial
+from goldref.judge.trial import advisory, examine_call
 from goldref.judge.verdict import FailureError, UnsupportedError, Verdict
-from goldref.reference.formats import FLOAT32, Array
+from goldref.ops.call import Call
+from goldref.ops.scale_axis import ScaleAxis
+from goldref.reference.formats import Array
 
 _FEW_DRAWS = 2
-#: Honest kernels differ by this much in what they hold between two sites, such as a product before it is scaled.
-_HEADROOM = 1024
 
 
 @dataclass(frozen=True)
@@ -29,6 +28,7 @@ class Reading:
         wrong: Whether the answer is not finite, or over budget, although the inputs and exact outputs fit their dtypes.
         peaks: The largest exact magnitude at each site, and in each input that is not itself a site.
         ratio: The worst error over its limit.
+        advisory: As in a Result.
     """
 
     scale: float
@@ -41,6 +41,11 @@ class Reading:
     nmse: float = math.nan
     nmse_limit: float = math.nan
     ratio: float = math.nan
+    advisory: str | None = None
+
+    @property
+    def is_fault(self) -> bool:
+        return self.verdict is Verdict.FAIL and not self.advisory
 
     @property
     def right(self) -> bool:
@@ -48,17 +53,19 @@ class Reading:
 
 
 @dataclass
-class Gauge:
+class Sweep:
     """Turns one dial from the call `start`, and keeps the readings.
 
     Attributes:
         hasty: Leave inconclusive whatever is not plainly right, which is much cheaper near a limit.
+        strict: Make no failure an advisory.
     """
 
     subject: Subject
-    dial: Dial
+    dial: ScaleAxis
     start: Call
     hasty: bool = False
+    strict: bool = True
     readings: dict[float, Reading] = field(default_factory=dict, init=False)
 
     def call(self, scale: float) -> Call:
@@ -78,14 +85,13 @@ class Gauge:
         for name, x in call.tensors.items():
             if x is not self.start[name] and _is_lost(x, self.start[name]):
                 return Reading(scale, Verdict.INCONCLUSIVE, f"{name} leaves the range of {x.dtype.name}")
-        trial = Trial(self.subject, self.dial.case, call.dtype, seed=0)
         try:
-            outputs = trial.run(call)
+            outputs = self.subject.run(call)
         except FailureError as failure:
             return Reading(scale, Verdict.FAIL, str(failure), wrong=True)
 
         settled, judged = self.subject.op.interpret(call, outputs, self.subject.conventions)
-        expectation = trial.expectation(settled)
+        expectation = expect(self.subject, settled)
         peaks = {site.name: peak for site, peak in expectation.peaks.items()}
         inputs = {name: _peak(call.wide(name)) for name, x in call.tensors.items() if x.dtype.kind not in "biu"}
         peaks |= {f"input {name}": peak for name, peak in inputs.items() if peak not in peaks.values()}
@@ -109,21 +115,12 @@ class Gauge:
         reading = replace(reading, nmse=worst.nmse, nmse_limit=worst.nmse_limit, ratio=worst.ratio)
         if worst.ratio <= 1:
             return replace(reading, verdict=Verdict.PASS)
-        return reading if self.hasty else _judged(replace(reading, wrong=True), trial, call, outputs)
-
-
-def _judged(reading: Reading, trial: Trial, call: Call, outputs: Outputs) -> Reading:
-    """A wrong answer, with the verdict that says whether anything excuses it."""
-    try:
-        trial.conforms(call, outputs)
-    except UnsupportedError as reason:
-        return replace(reading, verdict=Verdict.UNSUPPORTED, message=str(reason))
-    except FailureError as failure:
-        if max(reading.peaks.values()) < FLOAT32.largest / _HEADROOM:
-            return replace(reading, verdict=Verdict.FAIL, message=str(failure).partition("\n")[0])
-    return replace(
-        reading, message=next(iter(trial.doubts), "so near the largest float32, any order of work may overflow")
-    )
+        if self.hasty:
+            return reading
+        record = examine_call(self.subject, call, outputs)
+        result = record.result()
+        excuse = advisory(self.subject, record) if result.verdict is Verdict.FAIL and not self.strict else None
+        return replace(reading, wrong=True, verdict=result.verdict, message=result.headline, advisory=excuse)
 
 
 def _peak(x: Array) -> float:

@@ -9,8 +9,8 @@ from collections.abc import Iterable, Sequence
 from itertools import product
 from typing import NamedTuple
 
-from goldref.diagnosis.range_readings import Gauge, Reading
-from goldref.judge.dial import Dial
+from goldref.diagnosis.range_readings import Reading, Sweep
+from goldref.ops.scale_axis import ScaleAxis
 from goldref.reference.formats import FORMATS
 
 # Between different inputs a limit is not sharp: partial sums overflow before their total, and underflow takes the
@@ -55,7 +55,7 @@ class Suspect(NamedTuple):
 
 
 def find_suspects(
-    gauge: Gauge, right: Reading, wrong: Reading, evidence: Iterable[Reading], dials: Sequence[Dial]
+    gauge: Sweep, right: Reading, wrong: Reading, evidence: Iterable[Reading], dials: Sequence[ScaleAxis]
 ) -> list[Suspect]:
     """The suspects between two neighbouring readings of `gauge` that neither `evidence` nor aimed calls clear."""
     inward = gauge.read(wrong.scale * (0.5 if wrong.scale > right.scale else 2))
@@ -75,7 +75,7 @@ def find_suspects(
     for dial, scale in product(dials, _AIMS):
         if len(suspects) <= 1 or not left:
             break
-        reading = Gauge(gauge.subject, dial, failing, hasty=True).read(scale)
+        reading = Sweep(gauge.subject, dial, failing, hasty=True).read(scale)
         if _is_witness(reading, wrong):
             left = [suspect for suspect in left if not suspect.is_cleared_by(reading, 1 / _SAME)]
     # If each is cleared in turn, their errors pass the budget only together.

@@ -1,17 +1,15 @@
 """A shrunk failure as a script that needs only the kernel and its framework."""
 
 import math
-import sys
 import textwrap
 from collections.abc import Iterable, Sequence
 from itertools import groupby
-from operator import attrgetter
 from typing import Any, NamedTuple
 
 import numpy as np
 
+from goldref.diagnosis.context import Failure, varied
 from goldref.diagnosis.diagnose import obscurity
-from goldref.diagnosis.inquiry import Witness, varied
 from goldref.diagnosis.shrink import MOST_CALLS, Shrunk, shrink
 from goldref.errors import UsageError
 from goldref.judge.layouts import place
@@ -61,10 +59,12 @@ _DIALECTS = {
 }
 
 
-def reproduce(witnesses: Sequence[Witness]) -> str:
+def reproduce(witnesses: Sequence[Failure]) -> str:
     """The script for the plainest of these failures that one call shows."""
     if not witnesses:
         raise UsageError("there is no such failure to reproduce")
+    if witnesses[0].inquiry.subject.framework not in _DIALECTS:
+        raise UsageError("a reproducer is a Python script, and this kernel is a program; use the rerun command")
     found: list[Shrunk] = []
     calls = 0
     for witness in sorted(varied(witnesses, 2 * _TRIES), key=obscurity)[:_TRIES]:
@@ -85,10 +85,12 @@ def reproduce(witnesses: Sequence[Witness]) -> str:
 def _script(shrunk: Shrunk) -> str:
     inquiry, call = shrunk.witness.inquiry, shrunk.call
     subject, dialect = inquiry.subject, _DIALECTS[inquiry.subject.framework]
-    given = subject.op.to_kernel(call, subject.conventions)
+    given, interface = subject.op.to_kernel(call, subject.conventions), subject.executor.interface
     body = [line for name, x in given.tensors.items() for line in _array(subject, name, x, call.layouts.get(name))]
     keywords = {name: name if name in given.tensors else repr(x) for name, x in given.options.items()}
-    keywords = {name: repr(x) for name, x in subject.unusual_defaults.items()} | keywords
+    keywords = {name: repr(subject.op.features[name]) for name in interface.unusual_defaults} | keywords
+    spelling = {ours: name for name, ours in subject.keywords.items()}
+    keywords = {spelling.get(name, name): value for name, value in keywords.items()}
     arguments = ", ".join([*given.arrays, *(f"{name}={value}" for name, value in keywords.items())])
     calling = f"{', '.join(spec.name for spec in subject.op.outputs(call))} = kernel({arguments})"
     if shrunk.check == "side-effect":
@@ -109,7 +111,13 @@ def _script(shrunk: Shrunk) -> str:
         "def reproduce(kernel):",
     ]
     wrapped = (textwrap.fill(line, 116, subsequent_indent="    ") if line[-1] != '"' else line for line in body)
-    tail = ["", "", 'if __name__ == "__main__":', *(line and f"    {line}" for line in _main(subject.function)), ""]
+    tail = [
+        "",
+        "",
+        'if __name__ == "__main__":',
+        *(line and f"    {line}" for line in _main(interface.import_path)),
+        "",
+    ]
     return "\n".join([*head, textwrap.indent("\n".join(wrapped), "    "), *tail])
 
 
@@ -157,7 +165,7 @@ def _assertion(shrunk: Shrunk, dialect: _Dialect) -> list[str]:
     if outputs is None:
         return [f"assert tuple({spec.name}.shape) == {shape}" for spec, shape in zip(specs, shapes, strict=True)]
     settled, outputs = op.interpret(call, outputs, conventions)
-    comparisons = inquiry.trial().expectation(settled).compare(outputs)
+    comparisons = inquiry.expectation(settled).compare(outputs)
 
     def wrongness(index: int) -> Array:
         target, output, _, budget = comparisons[index]
@@ -192,12 +200,8 @@ def _assertion(shrunk: Shrunk, dialect: _Dialect) -> list[str]:
     ]
 
 
-def _main(function: Any) -> list[str]:
-    module, name = getattr(function, "__module__", ""), getattr(function, "__qualname__", "")
-    try:
-        is_importable = module != "__main__" and attrgetter(name)(sys.modules[module]) is function
-    except (AttributeError, KeyError):
-        is_importable = False
-    if is_importable and all(part.isidentifier() for part in f"{module}.{name}".split(".")):
+def _main(import_path: tuple[str, str] | None) -> list[str]:
+    module, name = import_path or ("__main__", "")
+    if module != "__main__" and all(part.isidentifier() for part in f"{module}.{name}".split(".")):
         return [f"from {module} import {name.partition('.')[0]}", "", f"reproduce({name})"]
     return ['raise SystemExit("Replace this line: import your kernel, and call reproduce(kernel).")']

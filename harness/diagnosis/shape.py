@@ -4,10 +4,10 @@ from dataclasses import replace
 from itertools import pairwise
 from typing import NamedTuple
 
-from goldref.diagnosis.inquiry import Cause, Inquiry, Witness
+from goldref.diagnosis.context import Cause, DiagnosisContext, Failure
 from goldref.diagnosis.size_rules import AFFORDABLE, Clause, Test, describe, find_rule
-from goldref.judge.case import Case, Sizes
 from goldref.judge.verdict import Verdict
+from goldref.ops.case import Case, Sizes
 
 #: Many faults need two or three of something before they can show at all. That is no fault of those sizes.
 _DEGENERATE = 4
@@ -19,7 +19,7 @@ class Finding(NamedTuple):
     rule: list[Clause]
 
 
-def fails_at(inquiry: Inquiry, case: Case, reseed: int = 0) -> Test:
+def fails_at(inquiry: DiagnosisContext, case: Case, reseed: int = 0) -> Test:
     def test(sizes: Sizes) -> bool | None:
         verdict = inquiry.verdict(inquiry.build(replace(case, sizes=sizes, golden=False), reseed))
         return {Verdict.FAIL: True, Verdict.PASS: False}.get(verdict)
@@ -27,7 +27,7 @@ def fails_at(inquiry: Inquiry, case: Case, reseed: int = 0) -> Test:
     return test
 
 
-def _with_plain_values(inquiry: Inquiry, witness: Witness) -> Case | None:
+def _with_plain_values(inquiry: DiagnosisContext, witness: Failure) -> Case | None:
     """A failing case with the witness's sizes and options, and values that are aimed at nothing but the edges."""
     for kind in ("tail", "ordinary"):
         plain = inquiry.first_of_kind(kind)
@@ -38,7 +38,7 @@ def _with_plain_values(inquiry: Inquiry, witness: Witness) -> Case | None:
     return None
 
 
-def _is_telling(inquiry: Inquiry, case: Case, clause: Clause) -> bool:
+def _is_telling(inquiry: DiagnosisContext, case: Case, clause: Clause) -> bool:
     """Whether sizes that pass are real work, and stay on the same side for fresh inputs."""
     passing = sorted(size for size, fails in clause.seen.items() if not fails)
     if not isinstance(passing[-1], tuple) and passing[-1] < _DEGENERATE:
@@ -56,7 +56,7 @@ def _is_periodic(clause: Clause) -> bool:
     return "multiple" in clause.text or " mod " in clause.text
 
 
-def _is_abrupt(inquiry: Inquiry, case: Case, clause: Clause) -> bool:
+def _is_abrupt(inquiry: DiagnosisContext, case: Case, clause: Clause) -> bool:
     """Whether the sizes that fail do so by far. Otherwise the sizes merely make some other fault a little worse."""
     failing = [size for size, fails in clause.seen.items() if fails]
     calls = [inquiry.build(case.resized(**{clause.dimension: size})) for size in (min(failing), max(failing))]
@@ -64,7 +64,7 @@ def _is_abrupt(inquiry: Inquiry, case: Case, clause: Clause) -> bool:
     return not any((worst := inquiry.worst(*run)) and worst.ratio < _FAR for run in runs)
 
 
-def _investigate(inquiry: Inquiry, witness: Witness) -> Finding | None:
+def _investigate(inquiry: DiagnosisContext, witness: Failure) -> Finding | None:
     if "shape" not in witness.memo:
         witness.memo["shape"] = None
         if case := _with_plain_values(inquiry, witness):
@@ -74,12 +74,12 @@ def _investigate(inquiry: Inquiry, witness: Witness) -> Finding | None:
     return witness.memo["shape"]
 
 
-def shape(inquiry: Inquiry, witness: Witness) -> Cause | None:
+def shape(inquiry: DiagnosisContext, witness: Failure) -> Cause | None:
     if not (found := _investigate(inquiry, witness)):
         return None
     case, rule = found
 
-    def explains(other: Witness) -> bool:
+    def explains(other: Failure) -> bool:
         sizes = other.case.sizes
         in_rule = all(clause.holds(getattr(sizes, clause.dimension, None) or 0) for clause in rule)
         return in_rule or (other.case.work <= AFFORDABLE and _with_plain_values(inquiry, other) is not None)
@@ -91,7 +91,7 @@ def shape(inquiry: Inquiry, witness: Witness) -> Cause | None:
     return Cause("shape", f"it {what} when {describe(rule)}; first at {smallest} (found with {held})", explains)
 
 
-def shape_pattern(inquiry: Inquiry, witness: Witness) -> Cause | None:
+def shape_pattern(inquiry: DiagnosisContext, witness: Failure) -> Cause | None:
     """`shape`, if the rule is more than "large enough", which a lost state or a misapplied option would also give."""
     found = _investigate(inquiry, witness)
     is_pattern = found and any(map(_is_periodic, found.rule))

@@ -6,10 +6,10 @@ from typing import Any
 
 import numpy as np
 
-from goldref.diagnosis.inquiry import Witness
-from goldref.judge.call import Call
-from goldref.judge.case import Case
-from goldref.judge.verdict import FailureError, UnsupportedError
+from goldref.diagnosis.context import Failure
+from goldref.judge.trial import examine_call
+from goldref.ops.call import Call
+from goldref.ops.case import Case
 from goldref.reference.formats import DTYPES, Array, Format
 
 MOST_CALLS = 400
@@ -30,7 +30,7 @@ _SIMPLER: tuple[Callable[[Array], Array], ...] = (
 class Shrunk:
     """The smallest call so far, and the check that it fails."""
 
-    witness: Witness
+    witness: Failure
     case: Case
     call: Call
     check: str | None = None
@@ -44,22 +44,18 @@ class Shrunk:
     def failure(self, call: Call) -> tuple[str | None, float]:
         """Which check one call fails, and by what ratio if that is a budget."""
         self.calls += 1
-        trial = self.witness.inquiry.trial()
-        try:
-            trial.conforms(call)
-        except UnsupportedError:
+        result = examine_call(self.witness.inquiry.subject, call).result()
+        if result.check is None:
             return None, 0.0
-        except FailureError as error:
-            return ("nmse" if error.check in _OVER_BUDGET else error.check), max(trial.ratios, default=np.inf)
-        return None, 0.0
+        return ("nmse" if result.check in _OVER_BUDGET else result.check), result.ratio or np.inf
 
     def accept(self, case: Case, call: Call | None, least_ratio: float) -> bool:
         if call is None or self.calls >= self.most_calls:
             return False
         if self.check == "exact":  # That is the case's claim, which holds only for its own inputs.
             self.calls += 1
-            result, call = self.witness.inquiry.examine(case)
-            check, ratio = result.check, np.inf
+            record = self.witness.inquiry.examine(case)
+            call, check, ratio = record.call, record.result().check, np.inf
         else:
             check, ratio = self.failure(call)
         if check == self.check and ratio >= least_ratio:
@@ -68,12 +64,12 @@ class Shrunk:
         return False
 
 
-def shrink(witness: Witness, most_calls: int = MOST_CALLS) -> Shrunk | None:
+def shrink(witness: Failure, most_calls: int = MOST_CALLS) -> Shrunk | None:
     """None if no single call shows the failure plainly."""
     best = Shrunk(witness, replace(witness.case, golden=False), witness.call, most_calls=most_calls)
     best.check, ratio = best.failure(witness.call)
     if best.check in (None, "bias"):
-        if witness.repeated[0].check != "exact":
+        if witness.repeated.result().check != "exact":
             return None
         best.check = "exact"
     least = min(ratio / 2, _CLEAR_RATIO)

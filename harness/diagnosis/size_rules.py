@@ -4,7 +4,7 @@ from collections.abc import Callable, Iterator, Mapping
 from itertools import product
 from typing import Any, NamedTuple
 
-from goldref.judge.case import Sizes
+from goldref.ops.case import Sizes
 
 #: Whether it happens at these sizes; None if that cannot be told.
 Test = Callable[[Sizes], bool | None]

@@ -1,6 +1,6 @@
 """A very long input fails abruptly beyond one size, as it does when an index is too narrow."""
 
-from goldref.diagnosis.inquiry import Cause, Inquiry, Witness
+from goldref.diagnosis.context import Cause, DiagnosisContext, Failure
 from goldref.judge.verdict import Verdict
 
 #: Rounding grows with a size by degrees. An error this far over budget, one step after a pass, is something else.
@@ -10,20 +10,20 @@ _NARROW_INDICES = {1 << 15: "a signed 16-bit", 1 << 16: "an unsigned 16-bit", 1 
 _NEAR = 0.01
 
 
-def wraparound(inquiry: Inquiry, witness: Witness) -> Cause | None:
+def wraparound(inquiry: DiagnosisContext, witness: Failure) -> Cause | None:
     """This goes by the case's own procedure, which for some long inputs costs far less than a budget."""
     case = witness.case
-    if case.kind != "index-overflow" or witness.repeated[0].verdict is not Verdict.FAIL:
+    if case.kind != "index-overflow" or witness.repeated.result().verdict is not Verdict.FAIL:
         return None
     failing, name = max((size, name) for name, size in case.sizes._asdict().items() if isinstance(size, int))
     passing, result = failing // 8, witness.result
     if not passing or inquiry.build(case.resized(**{name: passing})) is None:
         return None
-    if inquiry.examine(case.resized(**{name: passing}))[0].verdict is not Verdict.PASS:
+    if inquiry.judge(case.resized(**{name: passing})).verdict is not Verdict.PASS:
         return None
     while failing - passing > 1:
         middle = (passing + failing) // 2
-        found = inquiry.examine(case.resized(**{name: middle}))[0]
+        found = inquiry.judge(case.resized(**{name: middle}))
         if found.verdict is Verdict.FAIL:
             failing, result = middle, found
         else:

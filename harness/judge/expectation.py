@@ -9,9 +9,9 @@ import numpy as np
 
 from goldref.judge.budget import Budget, Errors, Target
 from goldref.judge.cache import disk_cache
-from goldref.judge.call import Call, Outputs
 from goldref.judge.comparison import Comparison
 from goldref.judge.subject import Subject
+from goldref.ops.call import Call, Outputs
 from goldref.reference.arithmetic import Arithmetic, PeakArithmetic, TroughArithmetic
 from goldref.reference.formats import Array
 from goldref.reference.precision import OUTPUT, Site
@@ -88,8 +88,8 @@ class Expectation:
         pairs = zip(self.targets, self._honest, strict=True)
         return [Budget.enveloping(target, honest[: draws + 1]) for target, honest in pairs]
 
-    def compare(self, outputs: Outputs, most_draws: int = DRAWS) -> list[Comparison]:
-        """Measure float64 `outputs`, drawing until the verdict is settled."""
+    def compare(self, outputs: Outputs, most_draws: int = DRAWS, only: str | None = None) -> list[Comparison]:
+        """Measure float64 `outputs`, or `only` the one of that name, drawing until the verdict is settled."""
         named = self._named(outputs)
         measured = [(target, named[target.name], target.errors(named[target.name])) for target in self.targets]
         round_size = max(len(self._forms), 4)
@@ -98,6 +98,7 @@ class Expectation:
             first, hopeless = _FIRST_DRAWS, [(rounds * round_size, far) for rounds, far in _HOPELESS]
         for draws in range(first, most_draws + 1):
             comparisons = [Comparison(*x, budget) for x, budget in zip(measured, self.budgets(draws), strict=True)]
+            comparisons = [x for x in comparisons if only in (None, x.target.name)]
             ratio = max((comparison.ratio for comparison in comparisons if not comparison.is_vacuous), default=0.0)
             if ratio <= _COMFORTABLE or any(draws >= enough and ratio > far for enough, far in hopeless):
                 break

@@ -1,6 +1,7 @@
 """Moving arrays between NumPy and the framework that a kernel speaks."""
 
 from collections.abc import Sequence
+from contextlib import AbstractContextManager, nullcontext
 from functools import cache
 from importlib import import_module
 from typing import Any
@@ -17,8 +18,9 @@ _BFLOAT16 = DTYPES["bfloat16"]
 class Framework:
     """NumPy, and the interface of the others."""
 
-    #: Whether its arrays can be strided views, and whether the platform itself flushes float32 subnormals.
+    #: Whether its arrays can be strided views, it takes gradients, and the platform itself flushes float32 subnormals.
     has_views = True
+    differentiates = False
     flushes_subnormals = False
     array_type: type = np.ndarray
 
@@ -34,6 +36,15 @@ class Framework:
         """A NumPy copy."""
         return np.array(x)
 
+    def holds_numbers(self, x: Any) -> bool:
+        """Whether it is an array of this framework whose values can be read."""
+        is_hollow = getattr(x, "is_meta", False) or (isinstance(x, np.ndarray) and x.dtype.kind in "OSUMm")
+        return isinstance(x, self.array_type) and not is_hollow
+
+    def describe(self, x: Any) -> str:
+        hollow = " that holds no numbers" * (isinstance(x, self.array_type) and not self.holds_numbers(x))
+        return f"{type(x).__module__}.{type(x).__name__}{hollow}"
+
     def view(self, buffer: Any, shape: Sequence[int], strides: Sequence[int], offset: int) -> Any:
         """A window on a flat buffer, with strides and offset counted in elements."""
         size = buffer.itemsize
@@ -42,6 +53,10 @@ class Framework:
     def wait(self, outputs: Any) -> None:
         """Return once the device has computed `outputs`."""
 
+    def current(self) -> AbstractContextManager[object]:
+        """Make its device the current one, which is where Triton launches."""
+        return nullcontext()
+
     def dirty_allocator(self, sizes: Sequence[int]) -> None:
         """Free blocks of these byte sizes full of NaN, for a kernel that reads uninitialised memory to find."""
         blocks = [np.full(size, 0xFF, np.uint8) for size in sizes]
@@ -49,6 +64,8 @@ class Framework:
 
 
 class Torch(Framework):
+    differentiates = True
+
     def __init__(self, device: str | None) -> None:
         self._torch = import_module("torch")
         self._device = self._torch.empty(0, device=device).device
@@ -68,8 +85,13 @@ class Torch(Framework):
         return buffer.as_strided(shape, strides, offset)
 
     def wait(self, outputs: Any) -> None:
-        if self._device.type != "cpu":
-            self._torch.get_device_module(self._device).synchronize()
+        if self._device.type == "mps":  # It has one device, and takes no argument.
+            self._torch.mps.synchronize()
+        elif self._device.type != "cpu":
+            self._torch.get_device_module(self._device).synchronize(self._device)
+
+    def current(self) -> AbstractContextManager[object]:
+        return self._torch.cuda.device(self._device) if self._device.type == "cuda" else nullcontext()
 
     def dirty_allocator(self, sizes: Sequence[int]) -> None:
         blocks = [self._torch.full((size,), 0xFF, dtype=self._torch.uint8, device=self._device) for size in sizes]
@@ -78,6 +100,7 @@ class Torch(Framework):
 
 class Jax(Framework):
     has_views = False
+    differentiates = True
     flushes_subnormals = True  # XLA does, on CPUs and TPUs, and a kernel cannot ask it not to.
 
     def __init__(self, device: str | None) -> None:
@@ -92,8 +115,15 @@ class Jax(Framework):
     def wait(self, outputs: Any) -> None:
         self._jax.block_until_ready(outputs)
 
+    def dirty_allocator(self, sizes: Sequence[int]) -> None:
+        # Sent from the host, since making them on the device would compile a program for every size.
+        for block in self._jax.block_until_ready([self.put(np.full(size, 0xFF, np.uint8)) for size in sizes]):
+            block.delete()
+
 
 class Mlx(Framework):
+    differentiates = True
+
     def __init__(self, device: str | None) -> None:
         # MLX's memory is unified: the kernel, not the array, chooses the device.
         self._mx = import_module("mlx.core")

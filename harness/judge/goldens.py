@@ -3,10 +3,11 @@
 import numpy as np
 
 from goldref.golden.store import Golden, GoldenError, load, path_of
-from goldref.judge.call import Call, Outputs
-from goldref.judge.case import Case
-from goldref.judge.op import Op
+from goldref.judge.float_state import standard_floats
 from goldref.judge.subject import Subject
+from goldref.ops.call import Call, Outputs
+from goldref.ops.case import Case
+from goldref.ops.op import Op
 from goldref.reference.arithmetic import Arithmetic, MpArithmetic
 
 DIGITS = 50
@@ -15,6 +16,7 @@ DIGITS = 50
 _AGREEMENT = 2.0**-32
 
 
+@standard_floats()
 def compute_golden(op: Op, case: Case, dtype: str) -> Golden:
     """From mpmath alone, rounded to float64 at the very end."""
     call = case.build(dtype, seed=0)

@@ -1,37 +1,39 @@
 """A kernel under judgement: its declarations, checked, and the one way in which it is called."""
 
-import inspect
-import math
-import traceback
-from collections.abc import Callable
-from copy import deepcopy
+from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import Any
 
-import numpy as np
-
 from goldref.errors import UsageError, require_choice
-from goldref.judge.argument import Argument
-from goldref.judge.call import Call, Outputs
-from goldref.judge.case import Case
-from goldref.judge.frameworks import Framework, load_framework
-from goldref.judge.limits import Limits, LimitsSpec
-from goldref.judge.op import Conventions, Op, OutputSpec
+from goldref.judge.executor import Executor, Request
+from goldref.judge.frameworks import FRAMEWORKS, Framework
 from goldref.judge.verdict import FailureError, UnsupportedError
-from goldref.kernels.backend import Kernel
-from goldref.reference.formats import DTYPES
+from goldref.ops.call import Call, Outputs
+from goldref.ops.case import Case
+from goldref.ops.limits import Limits, LimitsSpec
+from goldref.ops.op import Conventions, Op
+from goldref.ops.registry import load_gradients
+from goldref.reference.formats import DTYPES, widen
 from goldref.reference.precision import Precision, PrecisionSpec
 
-_DIRTY_BYTES = 1 << 24
+#: In place of a framework, for a program that takes and returns tensor files.
+FILES = "files"
+#: The declarations that only the judge needs to know.
+DECLARED = ("precision", "conventions", "form", "deterministic", "limits")
 
 
 @dataclass(frozen=True, eq=False)
 class Subject:
-    """A kernel with its declarations. Making one raises UsageError if they or its signature do not fit the op."""
+    """A kernel with its declarations; `Kernel` describes them. Making one raises UsageError if they do not fit the op.
+
+    Attributes:
+        op: The op, or for the kernel's backward pass its gradients.
+        caveats: What a reader of its results must know first.
+    """
 
     op: Op
-    function: Callable[..., Any]
+    executor: Executor
     name: str = "kernel"
     framework: str = "numpy"
     device: str | None = None
@@ -41,19 +43,15 @@ class Subject:
     form: str | None = None
     deterministic: bool = False
     limits: LimitsSpec = field(default_factory=dict)
-
-    @classmethod
-    def of(cls, op: Op, kernel: Kernel) -> "Subject":
-        shared = ("function", "name", "framework", "device", "dtypes", "conventions", "form", "deterministic")
-        return cls(
-            op, declared=kernel.precision, limits=kernel.limits, **{name: getattr(kernel, name) for name in shared}
-        )
-
-    def declaring(self, **changes: Any) -> "Subject":
-        return replace(self, **changes)
+    keywords: Mapping[str, str] = field(default_factory=dict)
+    quick_cases: str = ".*"
+    differentiable: bool = False
+    caveats: tuple[str, ...] = ()
 
     def __post_init__(self) -> None:
         op = self.op
+        if not isinstance(self.conventions, Mapping):
+            raise UsageError('give `conventions` as a dict, such as {"alignment": "top-left"}')
         for name, choice in self.conventions.items():
             require_choice(f"{op.name} convention", name, op.conventions)
             require_choice(name, choice, op.conventions[name])
@@ -62,17 +60,30 @@ class Subject:
         if self.form is not None:
             require_choice(f"{op.name} form", self.form, op.forms)
         _ = self.size_limits
-        try:
-            self._signature.bind(*op.arrays, **dict.fromkeys(op.required), **self._named_features)
-        except TypeError as error:
-            raise UsageError(
-                f"{self.name}{self._signature} cannot be called as {op.signature}: {error}. Wrap it in a function "
-                "that takes the arrays by position and the options by keyword; those with a default may be left out."
-            ) from error
+
+    def declaring(self, **changes: Any) -> "Subject":
+        return replace(self, **changes)
+
+    def declaring_as(self, declarations: Mapping[str, Any]) -> "Subject":
+        """With those of a user's `declarations` that are DECLARED and not None."""
+        given = {name: declarations[name] for name in DECLARED if declarations.get(name) is not None}
+        return replace(self, declared=given.pop("precision", self.declared), **given)
 
     @cached_property
-    def arrays(self) -> Framework:
-        return load_framework(self.framework, self.device)
+    def backward(self) -> "Subject":
+        """Its backward pass, as its own framework differentiates it."""
+        if not self._framework.differentiates:
+            able = ", ".join(name for name, framework in FRAMEWORKS.items() if framework.differentiates)
+            raise UsageError(f"{self.framework} cannot differentiate {self.name}; gradients need one of {able}.")
+        return replace(self, op=load_gradients(self.op.name))
+
+    @property
+    def _framework(self) -> type[Framework]:
+        return FRAMEWORKS.get(self.framework, Framework)
+
+    @property
+    def has_views(self) -> bool:
+        return self.framework != FILES and self._framework.has_views
 
     @cached_property
     def precision(self) -> Precision:
@@ -80,7 +91,7 @@ class Subject:
             declared = Precision.of(self.declared)
         except (TypeError, ValueError) as error:
             raise UsageError(f"precision={self.declared!r}: {error}") from error
-        return Precision.of([declared, "flush-subnormals"]) if self.arrays.flushes_subnormals else declared
+        return Precision.of([declared, "flush-subnormals"]) if self._framework.flushes_subnormals else declared
 
     @cached_property
     def size_limits(self) -> Limits:
@@ -88,114 +99,61 @@ class Subject:
 
     def fitted(self, case: Case) -> Case:
         """`case` at the nearest sizes that the kernel takes, or else as it is, and then it is unsupported."""
-        sizes = self.size_limits.fit(case.sizes) if self.limits else None
+        sizes = self.size_limits.fit(case.sizes) if self.limits and case.sizes else None
         return case if sizes in (None, case.sizes) else replace(case, sizes=sizes, golden=False, refitted=True)
 
     @property
     def declarations(self) -> str:
         """All that it declares, in words."""
-        declared = {
-            "precision": self.precision,
-            **self.conventions,
-            "form": self.form,
-            "limits": self.size_limits or None,
-        }
+        declared: dict[str, object] = {"precision": self.precision, **self.conventions, "form": self.form}
+        declared |= {"limits": self.size_limits or None, **{f"{x} is": ours for x, ours in self.keywords.items()}}
         return ", ".join(f"{name} {value}" for name, value in declared.items() if value is not None)
 
-    @cached_property
-    def _signature(self) -> inspect.Signature:
-        if not callable(self.function):
-            raise UsageError(f"the kernel must be a function like {self.op.signature}, not {self.function!r}")
-        try:
-            return inspect.signature(self.function)
-        except ValueError:  # A built-in such as torch.matmul: it claims what every kernel must take, and no feature.
-            kind = inspect.Parameter.POSITIONAL_OR_KEYWORD
-            return inspect.Signature([inspect.Parameter(name, kind) for name in (*self.op.arrays, *self.op.required)])
-
-    @cached_property
-    def _named_features(self) -> dict[str, Any]:
-        """The features that the signature names. They are always passed, since its defaults may not be the op's."""
-        return {name: default for name, default in self.op.features.items() if name in self._signature.parameters}
-
-    @property
-    def unusual_defaults(self) -> dict[str, Any]:
-        """The op's defaults, for the features whose default in the signature is another, or missing."""
-        parameters = self._signature.parameters
-        return {name: x for name, x in self._named_features.items() if parameters[name].default is not x}
-
     def supports(self, feature: str) -> bool:
-        takes_any = any(p.kind is p.VAR_KEYWORD for p in self._signature.parameters.values())
-        return feature in self._named_features or (takes_any and feature not in self.op.extensions)
+        return feature in self.executor.interface.features
 
     def takes_on(self, case: Case) -> bool:
         """False if the case is about an extension that it does not name. Such a case is run only when asked for."""
         return all(self.supports(name) for name in case.options if name in self.op.extensions)
 
-    def require_support(self, call: Call, lacks: str = "its signature lacks") -> None:
+    def _require_support(self, call: Call) -> None:
         """Raise UnsupportedError for the first reason only, so that a report has few to list."""
+        in_files = self.framework == FILES
         if call.dtype not in self.dtypes:
             raise UnsupportedError(f"{call.dtype} is not among its dtypes")
         for name in self.op.features:
             if name in call.options and not self.supports(name):
-                raise UnsupportedError(f"{lacks} {name}")
+                raise UnsupportedError(f"its {'features lack' if in_files else 'signature lacks'} {name}", name)
         if self.limits and (limit := self.size_limits.broken_by(self.op.sizes_of(call))):
             raise UnsupportedError(f"the case cannot keep its limit: {limit}")
-
-    def invoke(self, call: Call) -> tuple[Any, ...]:
-        """Call the kernel on fresh copies, see that they come back unchanged, and return its own arrays."""
-        self.require_support(call)
-        if call.layouts and not self.arrays.has_views:
+        if call.layouts and in_files:
+            raise UnsupportedError("a file cannot hold a view, or the memory around an array")
+        if call.layouts and not self.has_views:
             raise UnsupportedError(f"{self.framework} has no strided views")
 
-        given = self.op.to_kernel(call, self.conventions)
-        arguments = {name: Argument(self.arrays, x, call.layouts.get(name)) for name, x in given.tensors.items()}
-        scalars = deepcopy(given.scalars)
-        keywords = self._named_features | scalars | {name: argument.value for name, argument in arguments.items()}
-        positional = [keywords.pop(name) for name in given.arrays]
-        specs = self.op.outputs(call)
-        sizes = {math.prod(spec.shape) * width for spec in specs for width in (2, 4)}
-        self.arrays.dirty_allocator([size for size in sizes if size <= _DIRTY_BYTES] * 3)
+    def run(self, call: Call, *, hold: bool = False) -> Outputs:
+        """Its outputs as float64 in the canonical layout, once their types, shapes and dtypes have been checked."""
+        self._require_support(call)
+        op, specs = self.op, self.op.kernel_outputs(call, self.conventions)
         try:
-            # What a kernel's NumPy code overflows shows in its output; as a warning it would depend on the filters.
-            with np.errstate(all="ignore"):
-                result = self.function(*positional, **keywords)
-            outputs = self._unpack(call, result, specs)
-            self.arrays.wait(outputs)
-        except NotImplementedError as error:
-            raise UnsupportedError(f"it raised NotImplementedError: {error}") from error
-        except FailureError:
+            outputs = self.executor.call(Request(op.to_kernel(call, self.conventions), specs, op.is_backward, hold))
+        except FailureError as failure:
+            failure.call = call
             raise
-        except (Exception, SystemExit) as error:
-            frame = traceback.extract_tb(error.__traceback__)[-1]
-            message = f"it raised {type(error).__name__}: {error} (at {frame.filename}:{frame.lineno})"
-            raise FailureError("exception", message, call) from error
-
-        changed = [name for name, argument in arguments.items() if not argument.is_intact()]
-        if changed := changed + [name for name, value in scalars.items() if value != given[name]]:
-            message = f"it changed its input {', '.join(changed)}, or the memory around it; work on a copy"
-            raise FailureError("side-effect", message, call)
-        return outputs
-
-    def _unpack(self, call: Call, result: Any, specs: tuple[OutputSpec, ...]) -> tuple[Any, ...]:
-        outputs = tuple(result) if len(specs) > 1 and isinstance(result, tuple | list) else (result,)
-        if len(outputs) != len(specs) or not all(isinstance(x, self.arrays.array_type) for x in outputs):
-            found = ", ".join(f"{type(x).__module__}.{type(x).__name__}" for x in outputs)
-            wanted = ", ".join(spec.name for spec in specs)
-            message = f"it returned ({found}); return ({wanted}) as {self.framework} arrays, or name another framework"
-            raise FailureError("type", message, call)
-        return outputs
-
-    def read(self, call: Call, outputs: tuple[Any, ...]) -> Outputs:
-        """What `invoke` returned, as NumPy arrays in the canonical layout, of the right shapes and dtypes."""
-        specs = self.op.outputs(call)
-        arrays = tuple(self.arrays.get(x) for x in outputs)
-        if all(x.ndim == len(spec.shape) for x, spec in zip(arrays, specs, strict=True)):
-            arrays = self.op.from_kernel(arrays, self.conventions)
-        for x, spec in zip(arrays, specs, strict=True):
+        for x, spec in zip(outputs, specs, strict=True):
             if x.shape != spec.shape:
-                layouts = " or declare its layout in `conventions`" if self.op.conventions else ""
+                layouts = " or declare its layout in `conventions`" if op.conventions else ""
                 message = f"{spec.name} has shape {list(x.shape)}; return {list(spec.shape)}{layouts}"
                 raise FailureError("shape", message, call)
             if x.dtype != DTYPES[spec.dtype]:
-                raise FailureError("dtype", f"{spec.name} is {x.dtype.name}; cast it to {spec.dtype}", call)
-        return arrays
+                message = f"{spec.name} is {x.dtype.name}; cast it to {spec.dtype}"
+                raise FailureError("dtype", message, call, returned=x.dtype.name)
+        return self._canonical(call, outputs)
+
+    def reread(self, call: Call) -> Outputs | None:
+        """What the held outputs of `call` are now, if they can be seen."""
+        outputs = self.executor.reread()
+        return outputs and self._canonical(call, outputs)
+
+    def _canonical(self, call: Call, outputs: Outputs) -> Outputs:
+        return tuple(map(widen, self.op.to_canonical(call, outputs, self.conventions)))

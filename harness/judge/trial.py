@@ -1,115 +1,94 @@
-"""One kernel on one case: the checks that procedures are written in, and the verdict that they add up to."""
+"""One kernel on one case: the checks that procedures are written in, and the one path from a case to a verdict."""
 
-from collections.abc import Callable, Collection
+from collections.abc import Callable, Collection, Iterable
 from contextlib import suppress
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, replace
+from enum import Enum, auto
 from functools import cached_property
 
 import numpy as np
 
-from goldref.judge.call import Call, Outputs
-from goldref.judge.case import Case
+from goldref.judge.compare import OutputResult, compare, compare_bits
 from goldref.judge.comparison import describe_mismatch
-from goldref.judge.draw import Draw
-from goldref.judge.expectation import DRAWS, Expectation, Observation, expect
+from goldref.judge.expectation import DRAWS, Observation
+from goldref.judge.float_state import standard_floats
 from goldref.judge.goldens import golden_outputs
+from goldref.judge.record import Check, Record
 from goldref.judge.subject import Subject
 from goldref.judge.verdict import FailureError, Result, UnsupportedError, Verdict
-from goldref.reference.formats import FLOAT32, Array, widen
-from goldref.reference.precision import Precision
+from goldref.ops.call import Call, Outputs
+from goldref.ops.case import Case
+from goldref.ops.draw import Draw
+from goldref.reference.formats import Array
 
 _RERUNS = 3
 
 
+class Mode(Enum):
+    #: The first failure ends the case.
+    VERDICT = auto()
+    #: It goes on past a wrong output, since the others may be right.
+    EACH_OUTPUT = auto()
+    #: It makes every call that it might need, and compares nothing with the reference.
+    DRY_RUN = auto()
+
+
 @dataclass
 class Trial:
-    """Each check raises FailureError or UnsupportedError, or else records what it found."""
+    """Each check writes what it found into the record, and raises FailureError or UnsupportedError to end the case."""
 
     subject: Subject
-    case: Case
-    dtype: str
-    seed: int
-    #: Stored exact outputs, by the fingerprint of their call.
-    goldens: dict[str, Outputs] = field(default_factory=dict)
+    record: Record
+    seed: int = 0
     #: Fewer draws give a narrower budget, and so a quicker pass, but a failure that proves nothing.
     most_draws: int = DRAWS
-    notes: list[str] = field(default_factory=list)
-    doubts: list[str] = field(default_factory=list)
-    ratios: list[float] = field(default_factory=list)
-    nmses: list[float] = field(default_factory=list)
+    mode: Mode = Mode.VERDICT
+    #: The stored exact outputs of the case's own call.
+    golden: Outputs | None = None
+
+    @property
+    def case(self) -> Case:
+        return self.record.case
 
     @cached_property
     def draw(self) -> Draw:
         """Randomness for the procedure, apart from that of the inputs."""
-        return Draw(f"{self.case.id} procedure", self.seed, self.dtype)
+        return Draw(f"{self.case.id} procedure", self.seed, self.record.inputs.dtype)
 
     def redrawn(self, **sizes: int) -> Call:
         """Other inputs of the case's family."""
         case = self.subject.fitted(self.case.resized(**sizes))
-        return replace(case, name=f"{self.case.name} redrawn").build(self.dtype, self.seed)
+        return replace(case, name=f"{self.case.name} redrawn").build(self.record.inputs.dtype, self.seed)
 
-    def run(self, call: Call) -> Outputs:
-        """The kernel's outputs as float64, once their types, shapes and dtypes have been checked."""
-        return tuple(map(widen, self.subject.read(call, self.subject.invoke(call))))
+    def note(self, text: str) -> None:
+        self.record.notes.append(text)
 
-    def expectation(self, call: Call, observe: Observation | None = None) -> Expectation:
-        return expect(self.subject, call, observe, self.goldens.get(call.fingerprint))
+    def run(self, call: Call, *, hold: bool = False) -> Outputs:
+        """The kernel's outputs. If it is to `hold` them, `subject.reread` shows what later calls did to them."""
+        outputs = self.subject.run(call, hold=hold)
+        self.record.calls.append((call, outputs))
+        return outputs
 
     def conforms(
         self, call: Call, outputs: Outputs | None = None, *, observe: Observation | None = None, context: str = ""
     ) -> Outputs:
         """The outputs, from the kernel unless they are given, are finite and within the budget of `call`."""
         given = self.run(call) if outputs is None else outputs
-        settled, judged = self.subject.op.interpret(call, given, self.subject.conventions)
-        expectation = self.expectation(settled, observe)
-        prefix = context and f"{context}: "
-        with np.errstate(invalid="ignore"):
-            comparisons = expectation.compare(judged, self.most_draws)
-        for comparison in comparisons:
-            if comparison.is_vacuous:
-                self.doubts.append(
-                    f"{prefix}the budget of {comparison.target.name} would accept zeros "
-                    f"(NMSE limit {comparison.nmse_limit:.2g}): honest rounding alone destroys this answer"
-                )
-        comparisons = [comparison for comparison in comparisons if not comparison.is_vacuous]
-
-        for target, output, *_ in comparisons:
-            if (wrong := np.isfinite(output) != target.finite).any():
-                lost = "is not finite" if (wrong & target.finite).any() else "hides a NaN that should reach it"
-                where = describe_mismatch(target.name, wrong, output, target.exact)
-                self._fail(expectation, "finite", f"{prefix}{target.name} {lost} in {where}", call)
-                return given
-        for comparison in comparisons:
-            exceeded = [check for check, ratio in comparison.ratios.items() if ratio > 1]
-            if not (exceeded and self._out_of_range(expectation, call)):
-                self.ratios.append(comparison.ratio)
-                self.nmses.append(comparison.nmse)
-            if exceeded:
-                self._fail(expectation, exceeded[0], f"{prefix}{comparison}", call)
+        # One hopeless output ends the draws, so a verdict on each needs a comparison of each.
+        names = self._names(call) if self.mode is Mode.EACH_OUTPUT and not observe else [None]
+        keywords = {"observe": observe, "golden": self._golden(call), "most_draws": self.most_draws}
+        found = (x for name in names for x in compare(self.subject, call, given, only=name, **keywords))  # type: ignore[arg-type]
+        self._write(Check(call, given, context, bool(observe), []), found)
         return given
 
     def exactly(self, call: Call, *, only: Collection[str] | None = None) -> None:
         """The outputs, or `only` those named, are correctly rounded, if the declared precision allows that."""
-        outputs = self.run(call)
-        expectation = self.expectation(call)
-        is_as_written = self.subject.precision == Precision() and not self.case.refitted
-        declared = None if is_as_written else expectation.undithered()
-        needs_budget = False
-        for index, (target, output) in enumerate(zip(expectation.targets, outputs, strict=True)):
-            expected = target.format.round(target.exact)
-            reachable = declared is None or (
-                np.array_equal(declared[index], expected) and expected.any() == target.exact.any()
-            )
-            if self.case.refitted:  # Other sizes may bring sums that round, and the model may be right by luck.
-                reachable = reachable and np.array_equal(FLOAT32.round(target.exact), target.exact)
-            if not reachable or (only is not None and target.name not in only):
-                needs_budget = True
-            elif (wrong := output != expected).any():
-                where = describe_mismatch(target.name, wrong, output, expected)
-                check = "exact" if np.isfinite(output).all() else "finite"
-                self._fail(expectation, check, f"{target.name} should be exact, but differs in {where}", call)
-        if needs_budget:
-            self.conforms(call, outputs)
+        names = self._names(call)
+        check = Check(call, self.run(call), "", False, [])
+        golden, refitted = self._golden(call), self.case.refitted
+        self._write(check, compare_bits(self.subject, call, check.outputs, golden, only or names, refitted=refitted))
+        if len(check.results) < len(names) or self.mode is Mode.EACH_OUTPUT:
+            self.conforms(call, check.outputs)
 
     def same_bits(self, call: Call, other: Call, claim: str, align: Callable[[Outputs, Outputs], Outputs]) -> None:
         """`call` conforms, and `other` gives the same bits once `align(its outputs, call's)` undoes the change."""
@@ -125,52 +104,36 @@ class Trial:
         reruns = [(call, first), (other, second)] * _RERUNS
         if any(self.mismatch(again, self.run(again), earlier) for again, earlier in reruns):
             self.drifted(call, mismatch)
-        else:
+        elif self.mode is not Mode.DRY_RUN:
             raise FailureError("relation", f"{claim}, but the results differ in {mismatch}", other)
 
     def mismatch(self, call: Call, outputs: Outputs, expected: Outputs) -> str:
         """Where two results differ at all, or "" if they do not."""
-        for spec, output, wanted in zip(self.subject.op.outputs(call), outputs, expected, strict=True):
+        for name, output, wanted in zip(self._names(call), outputs, expected, strict=True):
             wrong: Array = (output != wanted) & ~(np.isnan(output) & np.isnan(wanted))
             if wrong.any():
-                return describe_mismatch(spec.name, wrong, output, wanted)
+                return describe_mismatch(name, wrong, output, wanted)
         return ""
 
     def drifted(self, call: Call, mismatch: str) -> None:
         """Equal calls gave other bits, all within budget. Atomic sums do that, so only a broken promise fails."""
         if self.subject.deterministic:
             raise FailureError("repeatable", f"it is declared deterministic, but two calls differ in {mismatch}", call)
-        self.notes.append("bits drift between equal calls, within budget")
+        self.note("bits drift between equal calls, within budget")
 
-    def _out_of_range(self, expectation: Expectation, call: Call) -> str:
-        """Why no kernel can be blamed here, if that is so. Raises if it is this kernel's own limit that is passed."""
-        for site, peak in expectation.peaks.items():
-            if peak > (ceiling := self.subject.precision.ceilings.get(site.name, np.inf)):
-                raise UnsupportedError(f"{site.name} reaches {peak:.3g}, above its declared ceiling of {ceiling:.3g}")
-        for site, trough in expectation.troughs.items() if self.subject.precision.floors else ():
-            if trough < (floor := self.subject.precision.floors.get(site.name, 0.0)):
-                raise UnsupportedError(f"{site.name} falls to {trough:.3g}, below its declared floor of {floor:.3g}")
-        for site, peak in expectation.peaks.items():
-            if peak > site.default_format(call.dtype).largest:
-                return f"the exact {site.name} reaches {peak:.3g}, which its default format cannot hold"
-        return ""
+    def _names(self, call: Call) -> list[str]:
+        return [spec.name for spec in self.subject.op.outputs(call)]
 
-    def _fail(self, expectation: Expectation, check: str, message: str, call: Call) -> None:
-        if not (excuse := self._out_of_range(expectation, call)):
-            raise FailureError(check, message, call)
-        self.doubts.append(excuse)
+    def _golden(self, call: Call) -> Outputs | None:
+        return self.golden if self.golden and call.fingerprint == self.record.inputs.fingerprint else None
 
-
-def judge(subject: Subject, case: Case, dtype: str, seed: int) -> Result:
-    """Run one case. This is the one path from a case to a verdict."""
-    result = examine(subject, case, dtype, seed)[0]
-    if result.verdict is Verdict.FAIL:
-        case, call = _built(subject, case, dtype, seed)
-        if tamed := subject.op.tamed(call, subject.conventions):
-            real = replace(case, family=lambda *_: tamed.call, options={}, golden=False)
-            if examine(subject, real, dtype, seed)[0].verdict is not Verdict.FAIL:
-                return replace(result, advisory=tamed.cause)
-    return result
+    def _write(self, check: Check, results: Iterable[OutputResult]) -> None:
+        self.record.checks.append(check)
+        for found in () if self.mode is Mode.DRY_RUN else results:
+            found = found._replace(message=f"{check.context}: " * bool(check.context) + found.message)
+            check.results.append(found)
+            if found.check and self.mode is Mode.VERDICT:
+                raise FailureError(found.check, found.message, check.call)
 
 
 def _built(subject: Subject, case: Case, dtype: str, seed: int) -> tuple[Case, Call]:
@@ -183,22 +146,44 @@ def _built(subject: Subject, case: Case, dtype: str, seed: int) -> tuple[Case, C
     return case, case.build(dtype, seed)
 
 
-def examine(subject: Subject, case: Case, dtype: str, seed: int, most_draws: int = DRAWS) -> tuple[Result, Call]:
-    """`judge`, with the call that failed, or else the case's own."""
+@standard_floats()
+def examine(
+    subject: Subject, case: Case, dtype: str, seed: int, most_draws: int = DRAWS, mode: Mode = Mode.VERDICT
+) -> Record:
+    """Run one case."""
     case, call = _built(subject, case, dtype, seed)
-    trial = Trial(subject, case, dtype, seed, most_draws=most_draws)
-    if case.golden and (outputs := golden_outputs(subject, case, call)):
-        trial.goldens[call.fingerprint] = outputs
-    check = None
+    golden = golden_outputs(subject, case, call) if case.golden and mode is not Mode.DRY_RUN else None
+    record = Record(case, call, subject.op.is_backward)
     try:
-        case.procedure(trial, call)
-    except UnsupportedError as reason:
-        return Result(case.id, case.kind, dtype, Verdict.UNSUPPORTED, str(reason)), call
-    except FailureError as failure:
-        verdict, check, message = Verdict.FAIL, failure.check, f"{failure}\n  inputs: {failure.call}"
-        call = failure.call
-    else:
-        verdict, message = (Verdict.INCONCLUSIVE, trial.doubts[0]) if trial.doubts else (Verdict.PASS, "")
-    ratio, nmse = max(trial.ratios, default=None), max(trial.nmses, default=None)
-    notes = tuple(dict.fromkeys(trial.notes))
-    return Result(case.id, case.kind, dtype, verdict, message, check, ratio, nmse, notes), call
+        with subject.executor.on_case(case):
+            case.procedure(Trial(subject, record, seed, most_draws, mode, golden), call)
+    except (FailureError, UnsupportedError) as ending:
+        # Its frames hold every array of the case, and this one would hold the record that holds them.
+        record.ending = ending.with_traceback(None)
+    return record
+
+
+def examine_call(subject: Subject, call: Call, outputs: Outputs | None = None, most_draws: int = DRAWS) -> Record:
+    """Whether `outputs`, or else the kernel's, are within the budget of a call that belongs to no case."""
+
+    def conforms(trial: Trial, call: Call) -> None:
+        trial.conforms(call, outputs)
+
+    case = Case(subject.op.name, "these-inputs", "ordinary", lambda *_: call, None, procedure=conforms)
+    return examine(subject, case, call.dtype, 0, most_draws)
+
+
+@standard_floats()
+def advisory(subject: Subject, record: Record, seed: int = 0) -> str | None:
+    """What the inputs of a failed case have that no model has, if the case does not fail without it."""
+    if not (tamed := subject.op.tamed(record.inputs, subject.conventions)):
+        return None
+    case = replace(record.case, family=lambda *_: tamed.call, options={}, golden=False)
+    return None if examine(subject, case, tamed.call.dtype, seed).result().verdict is Verdict.FAIL else tamed.cause
+
+
+def judge(subject: Subject, case: Case, dtype: str, seed: int) -> Result:
+    """The result of one case."""
+    record = examine(subject, case, dtype, seed)
+    result = record.result()
+    return replace(result, advisory=advisory(subject, record, seed)) if result.verdict is Verdict.FAIL else result

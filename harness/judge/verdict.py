@@ -1,9 +1,9 @@
 """The outcome of one case."""
 
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from enum import StrEnum
 
-from goldref.judge.call import Call
+from goldref.ops.call import Call
 
 
 class Verdict(StrEnum):
@@ -15,22 +15,40 @@ class Verdict(StrEnum):
     UNSUPPORTED = "unsupported"
 
 
+#: The outcomes of failures that do not fail a run.
+KNOWN, ADVISORY = "known", "advisory"
+OUTCOMES: tuple[str, ...] = (Verdict.PASS, Verdict.FAIL, KNOWN, Verdict.INCONCLUSIVE, Verdict.UNSUPPORTED, ADVISORY)
+
+BUDGET_CHECKS = ("nmse", "worst-row", "bias")
+#: The checks of failures that cost a process, and so are not repeated to find their cause.
+LOSSES = ("crash", "timeout", "poison", "error")
+#: All that a kernel can fail.
+CHECKS = (
+    *("exception", "type", "shape", "dtype", "side-effect", "missing"),
+    *("finite", *BUDGET_CHECKS, "exact", "relation", "repeatable", *LOSSES),
+)
+
+
 class UnsupportedError(Exception):
-    """Ends a case that the kernel does not claim to handle."""
+    """Ends a case that the kernel does not claim to handle. `lacks` is the feature, if that is the reason."""
+
+    def __init__(self, message: str, lacks: str | None = None) -> None:
+        super().__init__(message)
+        self.lacks = lacks
 
 
 class FailureError(Exception):
     """Ends a case that the kernel got wrong.
 
     Attributes:
-        check: What it failed: "exception", "type", "shape", "dtype", "side-effect", "finite", "nmse", "worst-row",
-            "bias", "exact", "relation" or "repeatable".
+        check: One of CHECKS.
         call: The call whose result was wrong.
+        returned: For "dtype", the one that came back.
     """
 
-    def __init__(self, check: str, message: str, call: Call) -> None:
+    def __init__(self, check: str, message: str, call: Call, returned: str | None = None) -> None:
         super().__init__(message)
-        self.check, self.call = check, call
+        self.check, self.call, self.returned = check, call, returned
 
 
 @dataclass(frozen=True)
@@ -42,7 +60,10 @@ class Result:
         ratio: The worst error over its limit, so above 1 fails; None if no budget was used.
         nmse: The worst normalised mean squared error, or None likewise.
         notes: Findings that are no failure, such as bits that drift from call to call.
+        known: For a failure, the reason that a known-failures file gives for it. It does not fail the run.
         advisory: For a failure that needs inputs which no model has, what those are. It does not fail the run.
+        lacks: For an unsupported case, the feature that the kernel's signature lacks, if that is the reason.
+        backward: Whether it judged the backward pass.
     """
 
     case_id: str
@@ -53,5 +74,18 @@ class Result:
     check: str | None = None
     ratio: float | None = None
     nmse: float | None = None
-    notes: tuple[str, ...] = field(default=())
+    notes: tuple[str, ...] = ()
+    known: str | None = None
     advisory: str | None = None
+    lacks: str | None = None
+    backward: bool = False
+
+    @property
+    def outcome(self) -> str:
+        """One of OUTCOMES."""
+        return ADVISORY if self.advisory else KNOWN if self.known else self.verdict
+
+    @property
+    def headline(self) -> str:
+        """The start of the message, to show where there is room for one line."""
+        return self.message.partition("\n")[0]

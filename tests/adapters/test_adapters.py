@@ -9,7 +9,7 @@ import goldref
 from goldref.kernels.adapters.libraries import LIBRARIES
 from goldref.kernels.adapters.place import Place
 from goldref.registry import load_op
-from goldref.suite.known_failures import SHIPPED, read_known_failures
+from goldref.run.known_failures import SHIPPED, read_known_failures
 from tests.adapters.installed import require
 
 #: Between them these use every convention, and each option that is more than passed along.

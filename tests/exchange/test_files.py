@@ -12,9 +12,9 @@ from safetensors.numpy import save
 
 from goldref.cli import main
 from goldref.errors import UsageError
-from goldref.exchange.tensor_files import Tensor, inspect_tensor
 from goldref.kernels.cpu.matmul import matmul
 from goldref.reference.formats import DTYPES
+from goldref.run.files.tensor_files import Tensor, inspect_tensor
 from tests.exchange.programs import answer, calls_of, exported
 
 VALUES = np.arange(24).reshape(2, 3, 4) * -1.5

@@ -11,12 +11,12 @@ import pytest
 import goldref
 from goldref.cli import main
 from goldref.exchange.program import Program
-from goldref.exchange.rehearsal import rehearse
-from goldref.exchange.replay import judge_folder
 from goldref.judge.verdict import UnsupportedError
 from goldref.kernels.cpu import delta_rule, gdn_layer, matmul, moe, polar_express, sdpa
 from goldref.reference.formats import FORMATS
 from goldref.registry import OPS, load_op
+from goldref.run.files.dry_run import rehearse
+from goldref.run.files.replay import judge_folder
 from tests.exchange.programs import answer, calls_of, exported
 
 KERNELS = {

@@ -6,7 +6,7 @@ import sys
 import time
 from pathlib import Path
 
-from goldref.reports.storage import read_report
+from goldref.results.storage import read_report
 
 PYTEST = [sys.executable, "-P", "-m", "pytest", "-p", "no:cacheprovider"]
 GOLDREF = [sys.executable, "-P", "-c", "import sys, goldref.cli; sys.exit(goldref.cli.main())"]

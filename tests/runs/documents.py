@@ -2,7 +2,7 @@
 
 from goldref.judge.verdict import Verdict
 from goldref.kernels.backend import Device
-from goldref.reports.record import Document, Entry, Run, Sheet
+from goldref.results.model import Document, Entry, KernelResults, Run
 
 DEVICE = Device("beads", "fingers", False, {"numpy": "2.0"})
 
@@ -14,7 +14,7 @@ def entry(name, verdict="pass", error=1.0, kind="ordinary", **fields):
 
 
 def sheet(*entries, kernel="tiled", **fields):
-    return Sheet(kernel, "matmul", "float32", "numpy", "precision default", entries, **fields)
+    return KernelResults(kernel, "matmul", "float32", "numpy", "precision default", entries, **fields)
 
 
 def run(*entries, **fields):

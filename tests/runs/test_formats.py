@@ -15,9 +15,9 @@ import goldref
 from goldref.cli import main
 from goldref.files import write_whole
 from goldref.kernels.backend import Device
-from goldref.reports.formats import FORMATS, write_document
-from goldref.reports.record import Change, Curve, Document, Finding, HeatMap, Point
-from goldref.reports.storage import read_report
+from goldref.results.formats import FORMATS, write_document
+from goldref.results.model import Change, Curve, Document, Finding, HeatMap, Point
+from goldref.results.storage import read_report
 from tests.runs.documents import document, entry, run, sheet
 
 VERSION_1 = Path(__file__).with_name("report-v1.json")

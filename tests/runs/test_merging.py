@@ -7,10 +7,10 @@ import pytest
 
 import goldref
 from goldref.cli import main
-from goldref.reports.baseline import compare
-from goldref.reports.formats import write_document
-from goldref.reports.merge import merge
-from goldref.reports.record import Document, Finding
+from goldref.results.baseline import compare
+from goldref.results.formats import write_document
+from goldref.results.merge import merge
+from goldref.results.model import Document, Finding
 from tests.runs.documents import DEVICE, document, entry, run, sheet
 
 

@@ -10,8 +10,8 @@ import pytest
 from goldref.cli import main
 from goldref.errors import UsageError
 from goldref.registry import load_op
-from goldref.reports.shard import Shard
-from goldref.reports.storage import read_report
+from goldref.results.storage import read_report
+from goldref.run.shard import Shard
 from tests.runs.commands import check_arguments, sheets, suite
 
 pytestmark = pytest.mark.usefixtures("toy")

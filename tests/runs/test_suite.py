@@ -7,7 +7,7 @@ from pathlib import Path
 
 import pytest
 
-from goldref.reports.storage import read_report
+from goldref.results.storage import read_report
 from tests.runs.commands import PYTEST, edges, run, sheets, suite, suite_command
 
 pytestmark = pytest.mark.usefixtures("toy")

@@ -11,7 +11,7 @@ import pytest
 
 import goldref
 from goldref.cli import main
-from goldref.reports.storage import read_report
+from goldref.results.storage import read_report
 from tests.runs.commands import GOLDREF, check_arguments, checks, edges, run, sheets, suite, suite_command, wait_until
 
 pytestmark = pytest.mark.usefixtures("toy")

@@ -8,10 +8,10 @@ from typing import NamedTuple
 import numpy as np
 
 from goldref.declare import declare
-from goldref.judge.case import conforms
-from goldref.judge.draw import Draw
 from goldref.judge.trial import Trial, judge
 from goldref.judge.verdict import FailureError, UnsupportedError, Verdict
+from goldref.ops.case import conforms
+from goldref.ops.draw import Draw
 from goldref.reference.formats import Array, cast, widen
 
 from ..subjects.plain.delta_rule import DeltaRule

@@ -1,0 +1,5 @@
+import sys
+
+from goldref.cli import main
+
+sys.exit(main())

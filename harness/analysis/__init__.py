@@ -1,1 +1,0 @@
-"""Questions about a kernel beyond pass or fail: its precision, its range, and its likeness to another."""

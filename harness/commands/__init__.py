@@ -1,1 +1,0 @@
-"""The subcommands of `goldref`, and the arguments and output that they share."""

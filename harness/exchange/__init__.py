@@ -1,1 +1,0 @@
-"""Judging results that were computed elsewhere: by a program in another language, or on the user's own tensors."""

@@ -1,0 +1,84 @@
+"""The one way to reach a kernel, wherever it runs: in this process, in another, or long ago with files for answers."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass
+from typing import NamedTuple
+
+from goldref.kernels.backend import Device
+from goldref.ops.call import Call, Outputs
+from goldref.ops.case import Case
+from goldref.ops.op import OutputSpec
+
+
+@dataclass(frozen=True)
+class Interface:
+    """What a kernel takes.
+
+    Attributes:
+        features: The op's optional keywords that it handles.
+        own_keywords: Its keywords that the op does not know.
+        unusual_defaults: The features whose default in its signature is not the op's.
+        import_path: Its module and its name there, if a script can import it.
+    """
+
+    features: tuple[str, ...]
+    own_keywords: tuple[str, ...] = ()
+    unusual_defaults: tuple[str, ...] = ()
+    import_path: tuple[str, str] | None = None
+
+
+class Request(NamedTuple):
+    """One call and the outputs that it needs, both in the kernel's own conventions.
+
+    Attributes:
+        backward: Whether the outputs are gradients.
+        hold: Whether to keep the kernel's own arguments and outputs, for `reread` and `time`.
+    """
+
+    call: Call
+    outputs: tuple[OutputSpec, ...]
+    backward: bool = False
+    hold: bool = False
+
+
+class GaveUpError(Exception):
+    """Experiments have cost too many processes to go on."""
+
+
+class Executor(ABC):
+    interface: Interface
+    #: Whether it runs in a process of its own, which `close` ends and the next call starts anew.
+    isolated = False
+    #: Whether it can answer calls other than those of its cases.
+    is_live = True
+
+    @abstractmethod
+    def call(self, request: Request) -> Outputs:
+        """The outputs as NumPy arrays. Raises FailureError or UnsupportedError if there are none."""
+
+    @abstractmethod
+    def device(self) -> Device:
+        """What it runs on."""
+
+    def reread(self) -> Outputs | None:
+        """The outputs of the last call that was held, as they are now; None if its memory cannot be seen."""
+        return None
+
+    def time(self, rivals: Sequence["Executor"]) -> list[tuple[float, ...]]:
+        """The seconds in each round of its held call, and then of each rival's."""
+        raise NotImplementedError
+
+    @contextmanager
+    def on_case(self, case: Case) -> Iterator[None]:
+        """The calls of one case, which share its time limit."""
+        yield
+
+    @contextmanager
+    def experimenting(self) -> Iterator[None]:
+        """Calls that are no verdict. One that ends the process is unsupported, and many raise GaveUpError."""
+        yield
+
+    def close(self) -> None:  # noqa: B027  # Most hold nothing.
+        """Let go of its process and its device until the next call."""

@@ -1,0 +1,142 @@
+"""What an op hands the judge."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Iterable, Mapping
+from dataclasses import replace
+from functools import cached_property
+from typing import Any, ClassVar, NamedTuple
+
+import numpy as np
+
+from goldref.errors import require_choice
+from goldref.ops.benchmark import Benchmark
+from goldref.ops.call import Call, Outputs
+from goldref.ops.case import TIERS, Case, Sizes
+from goldref.ops.experiments import BitProbe, Hypothesis
+from goldref.ops.scale_axis import ScaleAxis
+from goldref.reference.arithmetic import Arithmetic
+from goldref.reference.precision import Site
+
+Conventions = Mapping[str, str]
+
+_FULL_TIER_DRAWS = 3
+
+
+class OutputSpec(NamedTuple):
+    name: str
+    shape: tuple[int, ...]
+    dtype: str
+
+
+class Tamed(NamedTuple):
+    """What a call has that no model has, and the call without it."""
+
+    cause: str
+    call: Call
+
+
+class Op(ABC):
+    """An op's signature, reference, conventions and cases."""
+
+    name: ClassVar[str]
+    #: Whether its outputs are the gradients of the op of that name.
+    is_backward: ClassVar[bool] = False
+    #: The positional arguments, and the keywords that every kernel must take.
+    arrays: ClassVar[tuple[str, ...]]
+    required: ClassVar[tuple[str, ...]] = ()
+    #: The keywords that a kernel may lack, with their defaults.
+    features: ClassVar[Mapping[str, Any]] = {}
+    #: The features that a kernel gets only if it names them. `**options` stands for the rest, so that a wrapper keeps
+    #: working when the op gains a keyword.
+    extensions: ClassVar[tuple[str, ...]] = ()
+
+    formula: ClassVar[Callable[..., Any]]
+    sites: ClassVar[tuple[Site, ...]]
+    #: The legitimate algorithms, whose errors the budget envelops; and the one that computes the expected output.
+    forms: ClassVar[tuple[str, ...]]
+    exact_form: ClassVar[str]
+
+    #: The choices for each convention, the canonical one first.
+    conventions: ClassVar[Mapping[str, tuple[str, ...]]] = {}
+    #: The conventions that change the maths, and so are keywords of the formula.
+    formula_conventions: ClassVar[tuple[str, ...]] = ()
+
+    #: Sizes that equal another where a case gives 0, and for a kernel that limits only that other.
+    tied_sizes: ClassVar[Mapping[str, str]] = {}
+
+    case_groups: ClassVar[tuple[Callable[[], Iterable[Case]], ...]]
+    #: What `goldref bench` times; it skips an op that has none.
+    benchmark: ClassVar[Benchmark | None] = None
+    #: How to search for a kernel's range, the most telling first. Without any, each array is scaled in turn.
+    dials: ClassVar[tuple[ScaleAxis, ...]] = ()
+
+    #: For diagnosis: known ways to misread the op, and changes to a call that cure known faults.
+    misreadings: ClassVar[tuple[Hypothesis, ...]] = ()
+    remedies: ClassVar[tuple[Hypothesis, ...]] = ()
+    #: For `goldref.probe`: ways to pass chosen numbers through the kernel.
+    channels: ClassVar[tuple[BitProbe, ...]] = ()
+
+    @abstractmethod
+    def outputs(self, call: Call) -> tuple[OutputSpec, ...]:
+        """What a kernel must return, in the canonical layout."""
+
+    @abstractmethod
+    def sizes_of(self, call: Call) -> Sizes:
+        """The call's sizes, of the type that the op's cases have."""
+
+    def to_kernel(self, call: Call, conventions: Conventions) -> Call:
+        """The canonical `call`, as a kernel with these conventions wants it."""
+        return call
+
+    def from_kernel(self, outputs: Outputs, conventions: Conventions) -> Outputs:
+        """Such a kernel's outputs, in the canonical layout."""
+        return outputs
+
+    def kernel_outputs(self, call: Call, conventions: Conventions) -> tuple[OutputSpec, ...]:
+        """What such a kernel must return. `from_kernel` only exchanges two axes, so it goes either way."""
+        specs = self.outputs(call)
+        blanks = self.from_kernel(tuple(np.broadcast_to(0, spec.shape) for spec in specs), conventions)
+        return tuple(spec._replace(shape=blank.shape) for spec, blank in zip(specs, blanks, strict=True))
+
+    def to_canonical(self, call: Call, outputs: Outputs, conventions: Conventions) -> Outputs:
+        """`from_kernel`, where that takes the call as well."""
+        return self.from_kernel(outputs, conventions)
+
+    def interpret(self, call: Call, outputs: Outputs, conventions: Conventions) -> tuple[Call, Outputs]:
+        """Where several answers are right, settle on the one that the kernel gave."""
+        return call, outputs
+
+    def tamed(self, call: Call, conventions: Conventions) -> Tamed | None:
+        """None if a model could make this call. Otherwise a failure that taming it cures is only an advisory."""
+        return None
+
+    def reference(
+        self, ar: Arithmetic, call: Call, conventions: Conventions | None = None, form: str | None = None
+    ) -> Outputs:
+        declared = {name: x for name, x in (conventions or {}).items() if name in self.formula_conventions}
+        keywords = {**call.options, **call.hints, **declared, "form": form or self.exact_form}
+        # Infinities and NaNs are part of the maths here: masked scores, saturated gates and poisoned inputs.
+        with np.errstate(all="ignore"):
+            result = type(self).formula(ar, *call.arrays.values(), **keywords)
+        return result if isinstance(result, tuple) else (result,)
+
+    def cases(self, tier: str = "quick") -> list[Case]:
+        require_choice("tier", tier, TIERS)
+        return [case for case in self._all_cases if TIERS.index(case.tier) <= TIERS.index(tier)]
+
+    @cached_property
+    def _all_cases(self) -> list[Case]:
+        cases = [case for group in self.case_groups for case in group()]
+        # Inputs follow from the id, so a new name is a new seed.
+        redrawn = [
+            replace(case, name=f"{case.name}-draw{draw}", tier="full")
+            for draw in range(2, _FULL_TIER_DRAWS + 1)
+            for case in cases
+            if case.tier == "quick" and not (case.golden or case.is_shape_variant)
+        ]
+        return cases + redrawn
+
+    @property
+    def signature(self) -> str:
+        keywords = [*self.required, *(f"{name}={default}" for name, default in self.features.items())]
+        return f"{self.name}({', '.join([*self.arrays, *(['*', *keywords] if keywords else [])])})"

@@ -1,0 +1,74 @@
+"""Diagnoses and evidence for one kernel's results. Whatever the further calls do, the verdicts stand."""
+
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager, suppress
+from dataclasses import replace
+
+from goldref.diagnosis.context import DiagnosisContext
+from goldref.diagnosis.diagnose import diagnose
+from goldref.diagnosis.evidence import illustrated, range_curves
+from goldref.diagnosis.finding import Diagnosis
+from goldref.diagnosis.from_outputs import causes_in_outputs
+from goldref.judge.executor import GaveUpError
+from goldref.judge.float_state import standard_floats
+from goldref.judge.subject import Subject
+from goldref.judge.verdict import LOSSES, Result, Verdict
+from goldref.ops.case import Case
+from goldref.results.model import KernelResults
+
+_LOSS_WORDS = {
+    "crash": ("crash", "{}: look for an access out of bounds, an abort or an exit"),
+    "timeout": ("hang", "{}: look for a loop or a barrier that never ends, or allow more with --timeout"),
+    "poison": ("state", "a failing call leaves its process or device unusable: {}"),
+    "error": ("unknown", "{}"),
+}
+
+
+@contextmanager
+def experimenting(subject: Subject) -> Iterator[None]:
+    """Raises GaveUpError if the calls cost too many processes. They may ruin the last one too, so that is ended."""
+    try:
+        with standard_floats(), subject.executor.experimenting():
+            yield
+    finally:
+        subject.executor.close()
+
+
+def repeatable(results: Sequence[Result], *, known_too: bool = True) -> list[Result]:
+    """The results that a diagnosis works from."""
+    return [x for x in results if x.check not in (*LOSSES, "missing") and not x.advisory and (known_too or not x.known)]
+
+
+def diagnosed(
+    subject: Subject, sheet: KernelResults, seed: int, cases: Sequence[Case] = (), *, known_too: bool = False
+) -> KernelResults:
+    results, found = repeatable(sheet.results, known_too=known_too), list[Diagnosis]()
+    if failed := tuple(x.case_id for x in results if x.verdict is Verdict.FAIL):
+        try:
+            with experimenting(subject):
+                if subject.executor.is_live:
+                    found = diagnose(subject, sheet.dtype, seed, results, cases)
+                else:
+                    found = causes_in_outputs(DiagnosisContext(subject, sheet.dtype, seed, results, cases))
+        except GaveUpError as reason:
+            found = [Diagnosis("unknown", f"the search for a cause was cut short: {reason}", failed)]
+    for check, (kind, words) in _LOSS_WORDS.items():
+        if lost := [x for x in sheet.failures if x.check == check]:
+            endings = list(dict.fromkeys(x.headline for x in lost))[:3]
+            found.append(Diagnosis(kind, words.format("; ".join(endings)), tuple(x.case_id for x in lost), claim=check))
+            found.sort(key=lambda x: (x.kind == "unknown", -len(x.case_ids)))
+    return replace(sheet, diagnoses=tuple(found))
+
+
+def with_evidence(
+    subject: Subject, sheet: KernelResults, seed: int, cases: Sequence[Case] = (), *, illustrate: bool, curves: bool
+) -> KernelResults:
+    """With a reproducer and a heat map for each diagnosis, and with range curves, as far as they can be had."""
+    context = DiagnosisContext(subject, sheet.dtype, seed, repeatable(sheet.results), cases)
+    if (illustrate and sheet.diagnoses) or (curves and subject.executor.is_live):
+        with suppress(GaveUpError), experimenting(subject):
+            if illustrate:
+                sheet = replace(sheet, diagnoses=tuple(illustrated(found, context) for found in sheet.diagnoses))
+            if curves and subject.executor.is_live:
+                sheet = replace(sheet, curves=tuple(range_curves(subject, sheet.dtype, seed)))
+    return sheet

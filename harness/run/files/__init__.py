@@ -1,0 +1,1 @@
+"""Kernels that answer in files: exports, and their replay."""

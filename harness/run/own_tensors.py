@@ -1,0 +1,111 @@
+"""Judging one result on the user's own tensors."""
+
+import warnings
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+from goldref.diagnosis.context import DiagnosisContext
+from goldref.diagnosis.from_outputs import causes_in_outputs
+from goldref.errors import UsageError, require_choice
+from goldref.judge.executor import Executor, Interface, Request
+from goldref.judge.float_state import standard_floats
+from goldref.judge.subject import DECLARED, Subject
+from goldref.judge.verdict import Result, UnsupportedError, Verdict
+from goldref.kernels.backend import Device
+from goldref.ops.call import Outputs
+from goldref.ops.case import Case
+from goldref.ops.registry import load_op
+from goldref.results.origin import UNOPENED
+from goldref.results.text import excuse
+from goldref.run.options import Options
+from goldref.run.own_call import as_numpy, canonical_call, framework_of, named_arguments
+from goldref.run.plan import KernelCase
+from goldref.run.runner import Runner
+
+#: The search for a cause costs some ten judgements, so it is left out beyond so many multiply-adds.
+_DIAGNOSED_WORK = 5e8
+
+
+class _OneAnswer(Executor):
+    is_live = False
+
+    def __init__(self, interface: Interface, outputs: Outputs) -> None:
+        self.interface, self._outputs, self.fingerprint = interface, outputs, ""
+
+    def call(self, request: Request) -> Outputs:
+        if request.call.fingerprint != self.fingerprint:
+            raise UnsupportedError("it gave no answer to this call")
+        return self._outputs
+
+    def device(self) -> Device:
+        return UNOPENED
+
+
+@standard_floats()
+def assert_conforms(
+    op: str,
+    inputs: Mapping[str, Any] | Sequence[Any],
+    output: Any,
+    *,
+    diagnose: bool = True,
+    strict: bool = True,
+    **keywords: Any,
+) -> Result:
+    """Assert that `output` is as close to the exact result as an honest kernel's would be on these very inputs.
+
+    Args:
+        op: "matmul", "sdpa", "delta_rule", "moe", "polar_express" or "gdn_layer".
+        inputs: What the kernel was given: a dict by argument name, which may hold the options too, or a tuple of the
+            positional arrays. Arrays may be of numpy, torch, jax or mlx, on any device.
+        output: What it returned; a tuple, for an op with several outputs.
+        diagnose: On a failure, look for a convention, an ignored option or a precision that explains it.
+        strict: If false, a failure on inputs that no model has is an advisory, and only warns.
+        **keywords: The op's options, such as `scale`, and declarations as for `check`, such as `precision`.
+
+    Returns:
+        The passing Result, whose `ratio` is the error over its budget.
+
+    Raises:
+        AssertionError: If the output is wrong, in value, shape or dtype, or if the comparison is inconclusive.
+        UsageError: If the inputs or the keywords do not fit the op.
+    """
+    __tracebackhide__ = True
+    definition = load_op(op)
+    option_names = [*definition.required, *definition.features]
+    for name in keywords:
+        require_choice("keyword", name, [*option_names, *DECLARED, "framework", "device"])
+    options = {name: keywords.pop(name) for name in option_names if name in keywords}
+    arguments = named_arguments(definition, inputs, options)
+
+    outputs = tuple(output) if isinstance(output, tuple | list) else (output,)
+    frameworks = {framework_of(x) for x in outputs}
+    if None in frameworks or len(frameworks) != 1:
+        found = ", ".join(type(x).__name__ for x in outputs)
+        raise UsageError(f"the output is ({found}); give arrays of one of numpy, torch, jax or mlx")
+    answer = _OneAnswer(Interface(tuple(definition.features)), tuple(as_numpy("the output", x) for x in outputs))
+    program = Subject(definition, answer, "output", frameworks.pop() or "").declaring_as(keywords)
+    call = canonical_call(definition, arguments, program.conventions)
+    wanted = definition.kernel_outputs(call, program.conventions)
+    if len(outputs) != len(wanted):
+        raise UsageError(f"{op} returns ({', '.join(x.name for x in wanted)}); give those, not {len(outputs)} arrays")
+    for spec, x in zip(wanted, outputs, strict=True):
+        if tuple(x.shape) != spec.shape:
+            layouts = ", unless `conventions` declares another layout" if definition.conventions else ""
+            raise AssertionError(f"{op}: {spec.name} has shape {list(x.shape)}, not {list(spec.shape)}{layouts}")
+
+    answer.fingerprint = definition.to_kernel(call, program.conventions).fingerprint
+    case = Case(op, "these-inputs", "ordinary", lambda draw, sizes: call, definition.sizes_of(call))
+    result = Runner(Options((call.dtype,), strict=strict)).judge(KernelCase(program, case, call.dtype))
+    if result.advisory:
+        warnings.warn(f"{op}: {excuse(result)}: {result.headline}", stacklevel=3)
+    if result.verdict is Verdict.PASS or result.advisory:
+        return result
+    lead = "" if result.verdict is Verdict.FAIL else f"{result.verdict}, which is no pass: "
+    lines = [f"{op} in {call.dtype}: {lead}{result.message}", f"declared: {program.declarations}"]
+    if wanted != definition.outputs(call):
+        lines.append("shapes and indices here are in the op's canonical layout")
+    if diagnose and case.work <= _DIAGNOSED_WORK:
+        lines += [
+            f"diagnosis: {x}" for x in causes_in_outputs(DiagnosisContext(program, call.dtype, 0, [result], [case]))
+        ]
+    raise AssertionError("\n  ".join(lines))

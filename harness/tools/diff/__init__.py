@@ -1,0 +1,1 @@
+"""Do two kernels compute the same thing?"""

@@ -1,0 +1,159 @@
+"""The flags that commands share, and the way from them to the engine's arguments."""
+
+import argparse
+import shlex
+from collections.abc import Callable, Collection, Mapping, Sequence
+from typing import Any
+
+from goldref.declare import Declarations
+from goldref.errors import UsageError
+from goldref.judge.frameworks import FRAMEWORKS
+from goldref.ops.case import TIERS
+from goldref.ops.registry import OPS
+from goldref.reference.formats import DTYPES
+from goldref.reference.precision import PRESETS
+from goldref.registry import BACKENDS, require_backend
+from goldref.run.files.tensor_files import CONTAINERS
+from goldref.run.options import Options
+from goldref.run.process.supervised import DEFAULT_TIMEOUT
+
+KERNEL_HELP = "package.module:function, file.py:function, one of --backend's kernels, or 'exec:COMMAND' for a program"
+
+
+def backend_name(text: str) -> str:
+    try:
+        require_backend(text)
+    except UsageError as error:
+        raise argparse.ArgumentTypeError(str(error)) from error
+    return text
+
+
+def _seconds(text: str) -> float:
+    if not 0 <= float(text) <= 1e6:
+        raise argparse.ArgumentTypeError(f"{text} is not from 0 to 1000000 seconds; 0 means no limit")
+    return float(text)
+
+
+def _names(text: str) -> list[str]:
+    return [name for name in text.replace(",", " ").split() if name != "none"]
+
+
+def _size(text: str) -> tuple[str, int]:
+    name, _, size = text.partition("=")
+    if not size.isdecimal():
+        raise argparse.ArgumentTypeError(f"{text} is not a name and a whole number, such as H=2048")
+    return name, int(size)
+
+
+def _switch(help: str) -> dict[str, Any]:
+    return {"action": "store_true", "help": help}
+
+
+def _repeated(metavar: str, help: str) -> dict[str, Any]:
+    return {"action": "append", "metavar": metavar, "help": help}
+
+
+#: By name, the keywords of `add_argument`.
+FLAGS: dict[str, dict[str, Any]] = {
+    "dtype": {"default": "float32", "choices": DTYPES, "help": "of the inputs (default: %(default)s)"},
+    "seed": {"default": 0, "type": int, "help": "of the inputs (default: %(default)s)"},
+    "tier": {"default": "quick", "choices": TIERS, "help": "which cases to run (default: quick)"},
+    "case": _repeated("GLOB", "run only the cases that match"),
+    "gradients": _switch("judge the backward pass too (torch, jax or mlx)"),
+    "shard": {"default": "1/1", "metavar": "I/N", "help": "run the I-th of N parts; `goldref report` merges them"},
+    "size": _repeated("NAME=N", "another size for the inputs, such as K=2048") | {"type": _size},
+    "strict": _switch("fail, rather than advise, where a failure needs inputs that no model has"),
+    "known-failures": _repeated("FILE", "a file of failures that are counted apart"),
+    "fail-stale": _switch("fail if a known failure's cases ran, and it excused none"),
+    "no-diagnosis": _switch("do not call it again to find causes or evidence"),
+    "report": _repeated("FILE", "also write a report: .json, .xml (JUnit), .md or .html; may be repeated"),
+    "baseline": _repeated("FILE", "an earlier JSON report to compare with; repeat it for each shard"),
+    "gate": _switch("exit with 0 if nothing is worse than in the baseline, and 1 on a new failure or lost coverage"),
+    "backend": {
+        "default": "cpu",
+        "type": backend_name,
+        "help": f"{', '.join(BACKENDS)}, or a package's (default: cpu)",
+    },
+    "emulate": _switch("run without the backend's hardware"),
+    "gpu": {"metavar": "NAME", "help": "the GPU that cuda emulates: v100, a100, ada, h100 (the default) or b200"},
+    "timeout": {"default": DEFAULT_TIMEOUT, "type": _seconds, "metavar": "SECONDS"}
+    | {"help": "how long a kernel may take over one case; 0 for no limit (default: %(default)g)"},
+    "no-isolation": _switch("call kernels in this process, for a debugger; a crash or a hang then ends the run"),
+    "precision": _repeated("PRESET", f"any of {', '.join(PRESETS)}"),
+    "convention": _repeated("NAME=CHOICE", "such as alignment=top-left"),
+    "limit": _repeated("SIZE=RULE", "such as D=64,128 or 'Lq=multiple of 128'; all of a size's rules apply"),
+    "form": {"help": "one algorithm to be held to, such as recurrent"},
+    "deterministic": _switch("equal calls give equal bits") | {"default": None},
+    "framework": {"choices": FRAMEWORKS, "help": "whose arrays it takes (default: numpy, or the backend's own)"},
+    "device": {"help": "where the framework is to put the inputs, such as cuda"},
+    "keyword": _repeated("THEIRS=OURS", "its own name for an option, such as is_causal=causal"),
+    "features": {"type": _names, "metavar": "NAME,..."}
+    | {"help": "the optional keywords that a program handles, or none (default: all but extensions)"},
+    "format": {"choices": CONTAINERS, "help": f"of a program's tensor files (default: {CONTAINERS[0]})"},
+}
+SELECTION = ("tier", "case", "shard")
+JUDGING = ("strict", "known-failures", "fail-stale", "report", "baseline", "gate")
+PLACE = ("backend", "emulate", "gpu", "timeout", "no-isolation")
+DECLARED = ("precision", "convention", "limit", "form", "deterministic")
+CALLING = ("framework", "device", "keyword", "features", "format")
+
+
+def add_flags(parser: argparse._ActionsContainer, *names: str, prefix: str = "", **changes: Any) -> None:
+    for name in names:
+        parser.add_argument(f"--{prefix}{name}", **FLAGS[name] | changes)
+
+
+def add_kernel_arguments(parser: argparse.ArgumentParser, *flags: str, kernels: Sequence[str] = ("kernel",)) -> None:
+    for name in kernels:
+        parser.add_argument(name, help=KERNEL_HELP)
+    parser.add_argument("--op", choices=OPS, required=True)
+    add_flags(parser, "dtype", "seed", *flags)
+    add_flags(parser.add_argument_group("where it runs"), *PLACE)
+    add_flags(parser.add_argument_group("what the kernel declares"), *DECLARED, *CALLING)
+
+
+def options(arguments: argparse.Namespace, **changes: Any) -> Options:
+    """From whichever of the flags the command has."""
+    given = vars(arguments)
+    names = ("seed", "tier", "gradients", "shard", *(name.replace("-", "_") for name in JUDGING))
+    chosen: Any = {name: given[name] for name in names if given.get(name) is not None}
+    chosen |= {"dtypes": given.get("dtype") or DTYPES, "cases": given.get("case")}
+    return Options.of(**chosen | {"diagnose": not given.get("no_diagnosis")} | changes)
+
+
+def declarations(arguments: argparse.Namespace) -> Declarations:
+    """Those that were given, of whichever flags the command has."""
+    given = vars(arguments)
+    found: Any = {name: given.get(name) for name in Declarations.__annotations__}
+    found |= {f"{name}s": _by_name(name, given.get(name) or ()) for name in ("convention", "limit", "keyword")}
+    found["isolate"] = not given["no_isolation"] if "no_isolation" in given else None
+    return Declarations({name: x for name, x in found.items() if x is not None})  # type: ignore[misc]
+
+
+def _by_name(flag: str, assignments: Sequence[str]) -> dict[str, str] | None:
+    found: dict[str, str] = {}
+    for name, value in ((x.strip(), y.strip()) for x, _, y in (text.partition("=") for text in assignments)):
+        if found.setdefault(name, value) != value and flag != "limit":
+            raise UsageError(f"--{flag} gives {name} twice, as {found[name]} and as {value}")
+        found[name] += f" and {value}" * (found[name] != value)
+    return found or None
+
+
+def rerun_command(
+    words: Sequence[str],
+    add_arguments: Callable[[argparse.ArgumentParser], None],
+    given: Mapping[str, Any],
+    omit: Collection[str] = (),
+) -> str:
+    """`words`, then the flags that are `given` and are not at their defaults, less those that concern a whole run."""
+    add_arguments(parser := argparse.ArgumentParser())
+    omit, flags = (*omit, "shard", "report", "baseline", "gate", "fail_stale", "json", "reproducer"), []
+    for action in parser._actions:
+        if (
+            action.option_strings
+            and action.dest not in omit
+            and (x := given.get(action.dest, action.default)) != action.default
+        ):
+            values = [",".join(x) or "none"] if action.dest == "features" else x if isinstance(x, list) else [x]
+            flags += [action.option_strings[0] + (f"={value}" if value is not True else "") for value in values]
+    return shlex.join(["goldref", *words, *flags])

@@ -1,0 +1,1 @@
+"""Does a kernel fail beyond the fixed cases?"""

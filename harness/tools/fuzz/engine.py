@@ -1,0 +1,158 @@
+"""A search beyond the fixed cases: one case's inputs, another's options, and random sizes and layouts."""
+
+import secrets
+import time
+from collections import Counter
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, replace
+from itertools import count, islice
+from typing import Any, TypeVar, Unpack
+
+import numpy as np
+
+from goldref.conformance.invariants import viewed
+from goldref.declare import Declarations, KernelLike, backend_of, loaded
+from goldref.diagnosis.context import DiagnosisContext
+from goldref.diagnosis.finding import Diagnosis
+from goldref.errors import UsageError
+from goldref.judge.layouts import LAYOUTS
+from goldref.judge.subject import Subject
+from goldref.judge.verdict import Result, Verdict
+from goldref.ops.case import Case, Sizes, conforms
+from goldref.ops.draw import Draw
+from goldref.reference.arithmetic import Arithmetic
+from goldref.results.model import Document
+from goldref.results.text import headline, warnings
+from goldref.run.journal import Journal, run
+from goldref.run.options import Options, Paths
+from goldref.run.plan import KernelCase, Plan, plan
+from goldref.run.runner import Runner
+
+Item = TypeVar("Item")
+
+_MOST_WORK = 3e6
+#: Sizes below this may grow eightfold, and longer ones only twofold.
+_LONG = 256
+_BATCHES = ((), (1,), (2,), (3,), (2, 1), (1, 3), (2, 3))
+
+
+@dataclass(frozen=True)
+class Search:
+    """What a search found. It stops at the first failure.
+
+    Attributes:
+        reproducer: A script that shows the failure at its smallest, if one call shows it.
+    """
+
+    seed: int
+    counts: Counter[str]
+    failure: Result | None
+    diagnoses: list[Diagnosis]
+    reproducer: str | None
+    source: Document
+
+    @property
+    def passed(self) -> bool:
+        return self.source.passed
+
+    def __bool__(self) -> bool:
+        return self.passed
+
+    def __str__(self) -> str:
+        lines = [headline(self.source, f"seed {self.seed}: "), *warnings(self.source), *self.source.runs[0].remarks]
+        lines += [f"diagnosis: {found}" for found in self.diagnoses]
+        return "\n".join([*lines, *([f"{self.failure.case_id}: {self.failure.message}"] if self.failure else [])])
+
+
+def fuzz(
+    op: str,
+    kernel: KernelLike,
+    *,
+    dtype: str = "float32",
+    seed: int | None = None,
+    seconds: float = 60.0,
+    cases: int | None = None,
+    gradients: bool = False,
+    strict: bool = False,
+    known_failures: Paths = None,
+    report: Paths = None,
+    **declarations: Unpack[Declarations],
+) -> Search:
+    """Judge random cases until one fails, `seconds` have passed or `cases` are done. Diagnose and shrink a failure.
+
+    The same seed gives the same cases in the same order. Without one, a fresh seed is taken. See `check` for the rest.
+    """
+    if not seconds > 0 or (cases is not None and cases < 1):
+        raise UsageError(f"seconds is {seconds} and cases is {cases}; a limit must be above 0")
+    chosen: dict[str, Any] = {"gradients": gradients, "strict": strict, "known_failures": known_failures}
+    options = Options.of([dtype], seed=fresh_seed() if seed is None else seed, report=report, **chosen)
+
+    def until_done(pool: Sequence[KernelCase]) -> Iterator[KernelCase]:
+        deadline = time.monotonic() + seconds
+        for test in islice(_random_tests(pool, options.seed), cases):
+            yield test
+            if journal.sheets[0].results[-1].outcome == Verdict.FAIL or time.monotonic() > deadline:
+                return
+
+    with Journal(options, backend_of(kernel, declarations)) as journal, loaded(op, kernel, **declarations) as subject:
+        pool = [test for test in plan([subject], options).tests if test.case.work <= _MOST_WORK]
+        run(Plan(until_done(pool)), Runner(options), journal, illustrate=True, curves=False)
+    (sheet,) = journal.sheets
+    script = next((found.reproducer for found in sheet.diagnoses if found.reproducer), None)
+    failure = next(iter(sheet.failures), None)
+    return Search(options.seed, sheet.counts, failure, list(sheet.diagnoses), script, journal.document)
+
+
+def fresh_seed() -> int:
+    return secrets.randbelow(2**32)
+
+
+def _pick(draw: Draw, items: Sequence[Item]) -> Item:
+    return items[int(draw.integers(low=0, high=len(items) - 1))]
+
+
+def _random_size(draw: Draw, size: Any) -> Any:
+    chance = draw.uniform()
+    if isinstance(size, tuple):
+        return _pick(draw, _BATCHES) if chance < 0.5 else size
+    if not isinstance(size, int) or isinstance(size, bool) or not size or chance < 0.4:
+        return size
+    power = 1 << int(draw.integers(low=0, high=size.bit_length() + 2 * (size < _LONG)))
+    return max(1, power + _pick(draw, (-1, 0, 1))) if chance < 0.6 else int(draw.integers(low=1, high=power))
+
+
+def _is_affordable(sizes: Sizes) -> bool:
+    try:
+        return sizes.valid and sizes.work <= _MOST_WORK
+    except ValueError:  # Batch shapes that do not broadcast.
+        return False
+
+
+def _random_tests(pool: Sequence[KernelCase], seed: int) -> Iterator[KernelCase]:
+    for number in count(1):
+        draw = Draw(f"fuzz {number}", seed, pool[0].dtype)
+        test, other = _pick(draw, pool), _pick(draw, pool).case
+        subject, base = test.way, test.case
+        sizes = base.sizes._make(_random_size(draw, size) for size in base.sizes)
+        features = {name: x for name, x in other.options.items() if name in subject.op.features}
+        options = {**features, **base.options} if draw.uniform() < 0.6 else base.options
+        # A procedure's claim, such as exactness, holds only at its own sizes. The budget holds on any input.
+        is_viewed = subject.has_views and draw.uniform() < 0.25
+        procedure = viewed(*(_pick(draw, LAYOUTS) for _ in range(5))) if is_viewed else conforms
+        name = f"fuzz-{number}-{base.name}"
+        case = replace(base, name=name, sizes=sizes, options=options, procedure=procedure, golden=False, repeats=1)
+        if _is_affordable(sizes) and _is_well_formed(subject, case := subject.fitted(case), test.dtype, seed):
+            yield test._replace(case=case)
+
+
+def _is_well_formed(subject: Subject, case: Case, dtype: str, seed: int) -> bool:
+    """Options from two cases may not fit each other, as a state for three sequences does not fit a batch of one."""
+    if (call := DiagnosisContext(subject, dtype, seed).build(case)) is None:
+        return False
+    try:
+        exact = subject.op.reference(Arithmetic(), call)
+    except (LookupError, TypeError, ValueError):
+        return False
+    has_nan = any(np.isnan(call.wide(name)).any() for name in call.arrays)
+    # Which outputs a NaN must reach is settled only for the cases that are made for it.
+    return not has_nan and [x.shape for x in exact] == [spec.shape for spec in subject.op.outputs(call)]
