@@ -14,7 +14,7 @@ os.environ["OPENBLAS_NUM_THREADS"] = "1"
 
 from goldref.declare import declare
 from goldref.judge import expectation
-from goldref.judge.trial import Trial
+from goldref.judge.trial import examine_call
 from goldref.reference.arithmetic import Arithmetic
 from goldref.registry import OPS, load_backend, load_op
 from goldref.terminal import table
@@ -60,13 +60,13 @@ def judgement(op: str, seed: int) -> tuple[float, float]:
     """A cold and a warm judgement of a right output, in float64 reference runs. The kernel's time is left out."""
     subject = declare(op, next(kernel for kernel in load_backend("cpu").kernels() if kernel.op == op))
     case = next(case for case in load_op(op).cases() if case.name == "normal").resized(**SIZES[op])
-    trial, call = Trial(subject, case, "bfloat16", seed), case.build("bfloat16", seed)
-    outputs = trial.run(call)
+    call = case.build("bfloat16", seed)
+    outputs = subject.run(call)
     reference = min(seconds_of(lambda: subject.op.reference(Arithmetic(), call)) for _ in range(3))
 
     def judge() -> None:
         expectation._recent.clear()
-        trial.conforms(replace(call), outputs)
+        examine_call(subject, replace(call), outputs)
 
     return seconds_of(judge) / reference, seconds_of(judge) / reference
 

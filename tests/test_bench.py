@@ -2,22 +2,25 @@
 
 import json
 from dataclasses import replace
-from functools import partial
 from types import SimpleNamespace
 
 import numpy as np
 import pytest
 
-import goldref
-from goldref.analysis import bench, timing
 from goldref.cli import main
+from goldref.declare import declare
 from goldref.kernels.backend import Kernel
 from goldref.kernels.cpu.backend import BACKEND
 from goldref.ops.benchmark import SIZES
 from goldref.reference.arithmetic import Arithmetic
 from goldref.registry import OPS, load_op
+from goldref.run import timing
+from goldref.run.journal import Journal
 from goldref.run.known_failures import KnownFailure
+from goldref.run.options import Options
+from goldref.run.runner import Runner
 from goldref.run.timing import ROUNDS, Job, time_in_turns
+from goldref.tools.bench.engine import Bench
 
 TIMED_OPS = [op for op in OPS if load_op(op).benchmark]
 TIMED_ROWS = 300
@@ -43,13 +46,14 @@ def shrunk(case, largest):
     return case.resized(**{name: min(x, largest) for name, x in case.sizes._asdict().items() if isinstance(x, int)})
 
 
-@pytest.fixture
-def few_cases(monkeypatch):
-    monkeypatch.setattr(bench, "check", partial(goldref.check, cases="normal"))
+def measured(kernel, baseline=None, dtype="float32", cases=None):
+    options = Options.of(dtype, cases=cases)
+    with Journal(options) as journal:
+        return Bench(kernel.op, "small", baseline, Runner(options), journal).measure(declare(kernel.op, kernel))
 
 
 @pytest.fixture
-def run(monkeypatch, capsys, tmp_path, clock, few_cases):
+def run(monkeypatch, capsys, tmp_path, clock):
     """Runs the command on a cpu backend that has only these matmul kernels."""
     op = type(load_op("matmul"))
     monkeypatch.setattr(op, "benchmark", replace(op.benchmark, small=op.benchmark.small.resized(M=TIMED_ROWS, K=8)))
@@ -58,7 +62,9 @@ def run(monkeypatch, capsys, tmp_path, clock, few_cases):
         kernels = [Kernel(name, "matmul", function) for name, function in functions.items()]
         monkeypatch.setattr(BACKEND, "kernels", lambda: kernels)
         monkeypatch.setattr(BACKEND, "baselines", lambda: {"matmul": baseline} if baseline else {})
-        status = main(["bench", "--json", str(path := tmp_path / "bench.json"), *flags])
+        status = main(
+            ["bench", "--no-isolation", "--case=normal", "--json", str(path := tmp_path / "bench.json"), *flags]
+        )
         document = json.loads(path.read_text()) if path.exists() else {"results": []}
         results = {result["kernel"]: result for result in document["results"]}
         return SimpleNamespace(status=status, text="".join(capsys.readouterr()), document=document, results=results)
@@ -101,8 +107,8 @@ def test_a_kernel_that_does_not_conform_is_not_timed(run, taking, wrong_when_tim
     ("cases", "versions", "status"), [("normal", ">=1", 0), ("another", ">=1", 1), ("normal", "<1", 1)]
 )
 def test_a_known_failure_is_not_timed_and_does_not_fail_the_run(run, taking, monkeypatch, cases, versions, status):
-    entry = KnownFailure("wrong", "matmul", ["float32"], [cases], "numpy", versions, "one percent too large")
-    monkeypatch.setattr("goldref.tools.bench.command.read_known_failures", lambda path: [entry])
+    entry = KnownFailure("wrong", "matmul", [cases], "one percent too large", ["float32"], "numpy", versions)
+    monkeypatch.setattr("goldref.run.runner.read_known_failures", lambda *paths: [entry])
     ran = run({"wrong": taking(0.01, factor=1.01), "right": taking(0.01)})
     assert (ran.status, ran.results["wrong"]["timing"]) == (status, None)
     assert ("known failure: one percent too large" in ran.text) == ran.results["wrong"]["known_failure"] == (not status)
@@ -111,8 +117,7 @@ def test_a_known_failure_is_not_timed_and_does_not_fail_the_run(run, taking, mon
 
 def test_a_kernel_that_compiles_slowly_gets_only_its_quick_cases():
     kernel = Kernel("zeros", "matmul", lambda a, b: 0 * (a @ b), quick_cases="normal")
-    measured = bench.Bench([kernel], {}, op="matmul", dtype="float32", size="small").measure(kernel)
-    assert measured.failed_cases == ("matmul/normal",)
+    assert measured(kernel).failed_cases == ("matmul/normal",)
 
 
 def test_an_unsupported_size_is_no_failure_but_nothing_timed_is_no_success(run, taking):
@@ -189,10 +194,17 @@ def test_the_sampled_inputs_give_the_sampled_outputs(name, size):
 
 @pytest.mark.parametrize(("dtype", "nmse"), [("float32", 1e-9), ("bfloat16", 1e-5)])
 @pytest.mark.parametrize("name", TIMED_OPS)
-def test_each_cpu_baseline_computes_its_op(monkeypatch, clock, few_cases, name, dtype, nmse):
+def test_each_cpu_baseline_computes_its_op(monkeypatch, clock, name, dtype, nmse):
     op = type(load_op(name))
     monkeypatch.setattr(op, "benchmark", replace(op.benchmark, small=shrunk(op.benchmark.small, 16)))
     monkeypatch.setattr(timing, "_MOST_CALLS", 1)
     kernels = [kernel for kernel in BACKEND.kernels() if kernel.op == name]
-    measured = bench.Bench(kernels, BACKEND.baselines(), op=name, dtype=dtype, size="small").measure(kernels[0])
-    assert 0 < measured.baseline.nmse < nmse
+    baseline = declare(name, BACKEND.baselines()[name])
+    assert 0 < measured(kernels[0], baseline, dtype, "normal").baseline.nmse < nmse
+
+
+def test_kernels_are_timed_in_a_process_of_their_own(tmp_path):
+    path = tmp_path / "bench.json"
+    assert main(["bench", "--op=matmul", "--kernel=numpy", "--case=normal", f"--json={path}"]) == 0
+    (result,) = json.loads(path.read_text())["results"]
+    assert len(result["timing"]["rounds"]) == len(result["baseline"]["rounds"]) == ROUNDS

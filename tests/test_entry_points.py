@@ -10,7 +10,7 @@ from goldref.cli import main
 from goldref.errors import UsageError
 from goldref.kernels.backend import BackendUnavailableError
 from goldref.registry import load_backend
-from goldref.suite.device import open_device
+from goldref.run.host import Host, Setup
 
 KERNELS = """
 import goldref
@@ -147,7 +147,7 @@ def test_a_broken_entry_point_stops_the_suite_without_a_traceback(install):
 def test_a_kernel_cannot_take_anothers_name(install):
     install("kernels", "cpu = acme:CLASHING")
     with pytest.raises(BackendUnavailableError, match=r"acme-kernels.*already has a matmul kernel named numpy"):
-        open_device("cpu", emulate=False)
+        Host(Setup("cpu")).device()
 
 
 def test_a_backend_cannot_take_anothers_name(install):

@@ -19,7 +19,7 @@ versions = ">=2"
 reason = "it overflows at 6.5e4 ± a little"
 """
 ENTRY = KnownFailure(
-    "mine", "sdpa", ["float16"], ["causal-*", "sdpa/window"], "numpy", ">=2", "it overflows at 6.5e4 ± a little"
+    "mine", "sdpa", ["causal-*", "sdpa/window"], "it overflows at 6.5e4 ± a little", ["float16"], "numpy", ">=2"
 )
 
 
@@ -52,13 +52,13 @@ def test_another_encoding_is_refused(read, encoding):
         ("[[failure]]", "[[failures]]", "Did you mean 'failure'?"),
         ("[[failure]]", "[failure]", "head each entry with [[failure]]"),
         ('"mine"', "mine", "line 4"),
-        ('kernel = "mine"', "", "entry 1: give `kernel` as a string"),
+        ('kernel = "mine"', "", "entry 1: kernel: Field required"),
         ("reason", "reasons", "entry 1: unknown key 'reasons'"),
         ('"sdpa"', '"attention"', "unknown op 'attention'"),
         ('["float16"]', '["half"]', "unknown dtype 'half'"),
-        ('["float16"]', "[]", "give `dtypes` as a list of strings"),
-        ('["causal-*", "sdpa/window"]', '"causal-*"', "give `cases` as a list of strings"),
-        ('"sdpa/window"', "3", "give `cases` as a list of strings"),
+        ('["float16"]', "[]", "`dtypes` is empty"),
+        ('["causal-*", "sdpa/window"]', '"causal-*"', "cases: Input should be a valid list"),
+        ('"sdpa/window"', "3", "cases.1: Input should be a valid string"),
         ('">=2"', '"2.1"', "versions is '2.1'; give a range"),
         ('library = "numpy"', "", "give `library`"),
     ],

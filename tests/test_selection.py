@@ -6,7 +6,7 @@ import pytest
 
 from goldref.reference.formats import DTYPES
 from goldref.registry import OPS, load_op
-from goldref.run.plan import affordable, rotate
+from goldref.run.plan import affordable, one_dtype_per_case
 
 
 def kinds(cases):
@@ -17,7 +17,7 @@ def kinds(cases):
 @pytest.mark.parametrize("dtypes", [tuple(DTYPES), ("float32", "bfloat16")])
 def test_rotation_runs_every_case_and_every_kind_in_every_dtype(op, dtypes):
     cases = load_op(op).cases("quick")
-    shares = rotate(cases, dtypes)
+    shares = one_dtype_per_case(cases, dtypes)
     runs = Counter(case for share in shares.values() for case in share)
     assert set(runs) == {case for case in cases if set(case.dtypes) & set(dtypes)}
     for dtype, share in shares.items():

@@ -6,8 +6,8 @@ import shlex
 import pytest
 
 from goldref.cli import main
-from goldref.commands import survey as command
 from goldref.kernels.adapters.libraries import LIBRARIES, Library
+from goldref.tools.survey import command
 from tests.adapters.installed import require
 
 

@@ -7,6 +7,13 @@ import numpy as np
 from safetensors.numpy import load_file, save_file
 
 from goldref.cli import main
+from goldref.run.files.manifest import read_manifest
+from goldref.run.files.replay import plan_replay
+from goldref.run.files.tensor_files import MAX_BYTES
+from goldref.run.journal import Journal, run
+from goldref.run.options import Options
+from goldref.run.report import Report
+from goldref.run.runner import Runner
 
 
 def calls_of(folder):
@@ -43,3 +50,13 @@ def answer(folder, kernel, save=np.save):
             for tensor, x in outputs:
                 save(folder / tensor["file"], x)
     return folder
+
+
+def judge_folder(folder, **declarations):
+    """What `goldref judge` finds, as a Report."""
+    manifest = read_manifest(folder)
+    options = Options.of(manifest.dtype, seed=manifest.seed)
+    planned = plan_replay(folder, manifest, options, "program", "a device", declarations, MAX_BYTES)
+    with Journal(options) as journal:
+        run(planned, Runner(options), journal)
+    return Report.of(planned.tests[0].subject, journal)

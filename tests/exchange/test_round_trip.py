@@ -10,14 +10,13 @@ import pytest
 
 import goldref
 from goldref.cli import main
-from goldref.exchange.program import Program
+from goldref.declare import declare
 from goldref.judge.verdict import UnsupportedError
 from goldref.kernels.cpu import delta_rule, gdn_layer, matmul, moe, polar_express, sdpa
 from goldref.reference.formats import FORMATS
 from goldref.registry import OPS, load_op
-from goldref.run.files.dry_run import rehearse
-from goldref.run.files.replay import judge_folder
-from tests.exchange.programs import answer, calls_of, exported
+from goldref.run.files.dry_run import dry_run
+from tests.exchange.programs import answer, calls_of, exported, judge_folder
 
 KERNELS = {
     "matmul": matmul.matmul,
@@ -103,7 +102,7 @@ def test_a_case_that_computes_inputs_from_outputs_is_left_out():
 
     case = replace(load_op("matmul").cases()[0], procedure=feeds_back)
     with pytest.raises(UnsupportedError, match="computed from earlier outputs"):
-        rehearse(Program.declared_as("matmul", "program", ()), case, "float32", 0)
+        dry_run(declare("matmul", matmul.matmul), case, "float32", 0)
 
 
 def test_a_replayed_answer_is_caught(tmp_path):

@@ -5,8 +5,8 @@ import pytest
 
 import goldref
 from goldref.cli import main
-from goldref.conformance.gradients import load_gradients
 from goldref.kernels.cpu.sdpa import sdpa as numpy_sdpa
+from goldref.ops.registry import load_gradients
 
 torch = pytest.importorskip("torch")
 

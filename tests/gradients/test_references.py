@@ -6,7 +6,7 @@ import sys
 import numpy as np
 import pytest
 
-from goldref.conformance.gradients import load_gradients
+from goldref.ops.registry import load_gradients
 from goldref.reference.arithmetic import Arithmetic, MpArithmetic
 from goldref.registry import load_op
 

@@ -1,8 +1,8 @@
 """Small reports, made to order."""
 
-from goldref.judge.verdict import Verdict
+from goldref.judge.verdict import Result, Verdict
 from goldref.kernels.backend import Device
-from goldref.results.model import Document, Entry, KernelResults, Run
+from goldref.results.model import Document, KernelResults, Run
 
 DEVICE = Device("beads", "fingers", False, {"numpy": "2.0"})
 
@@ -10,7 +10,7 @@ DEVICE = Device("beads", "fingers", False, {"numpy": "2.0"})
 def entry(name, verdict="pass", error=1.0, kind="ordinary", **fields):
     """`error` is relative to a typical honest one."""
     measures = {"ratio": 0.1 * error, "nmse": 1e-14 * error**2}
-    return Entry(f"matmul/{name}", kind, "float32", Verdict(verdict), **measures | fields)
+    return Result(f"matmul/{name}", kind, "float32", Verdict(verdict), **measures | fields)
 
 
 def sheet(*entries, kernel="tiled", **fields):

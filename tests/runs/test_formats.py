@@ -13,10 +13,11 @@ from markdown_it import MarkdownIt
 
 import goldref
 from goldref.cli import main
+from goldref.diagnosis.finding import Curve, Diagnosis, HeatMap, Point
 from goldref.files import write_whole
 from goldref.kernels.backend import Device
 from goldref.results.formats import FORMATS, write_document
-from goldref.results.model import Change, Curve, Document, Finding, HeatMap, Point
+from goldref.results.model import Change, Document
 from goldref.results.storage import read_report
 from tests.runs.documents import document, entry, run, sheet
 
@@ -41,7 +42,7 @@ class Page(HTMLParser):
 
 def worded(text):
     """A report with `text` wherever someone else's words can go."""
-    found = Finding(text, text, ("matmul/a",), text, HeatMap(text, text, (1, 2), (1, 1), ("19",)))
+    found = Diagnosis(text, text, ("matmul/a",), text, HeatMap(text, text, (1, 2), (1, 1), ("19",)))
     curve = Curve(text, text, (Point(1.0, goldref.Verdict.PASS, 0.1),))
     entries = (
         entry("a", "fail", message=f"{text}\n{text}", check=text),

@@ -7,10 +7,11 @@ import pytest
 
 import goldref
 from goldref.cli import main
+from goldref.diagnosis.finding import Diagnosis
 from goldref.results.baseline import compare
 from goldref.results.formats import write_document
 from goldref.results.merge import merge
-from goldref.results.model import Document, Finding
+from goldref.results.model import Document
 from tests.runs.documents import DEVICE, document, entry, run, sheet
 
 
@@ -68,7 +69,7 @@ def test_an_interrupted_shard_makes_the_run_partial_until_it_is_run_again():
 
 def test_one_cause_found_by_two_shards_is_one_diagnosis():
     def failing(i):
-        found = Finding("shape", f"it drops the tail: first at N = {i}", (f"matmul/{i}",))
+        found = Diagnosis("shape", f"it drops the tail: first at N = {i}", (f"matmul/{i}",), claim="it drops the tail")
         return shard(i, sheets=(sheet(entry(str(i), "fail"), diagnoses=(found,)),))
 
     (found,) = merge([failing(1), failing(2)]).runs[0].sheets[0].diagnoses

@@ -65,7 +65,7 @@ def test_known_failures_stay_green_and_a_stale_one_is_named(workers):
         "--curves",
     )
     assert result.returncode == 0
-    assert "known failure, 2 cases: doubled matmul" in result.stdout
+    assert "known failure, 2 of 2 cases: doubled matmul" in result.stdout
     assert re.search("STALE known failure.*good matmul.*mended long ago", result.stdout)
     assert read_report(Path("report.json")).status == "passed"
     assert [entry.known for entry in sheets()["doubled"].results] == ["it doubles"] * 2

@@ -5,12 +5,15 @@ import shlex
 import signal
 import subprocess
 import sys
+import time
 from pathlib import Path
 
 import pytest
 
 import goldref
 from goldref.cli import main
+from goldref.judge import compare
+from goldref.judge.expectation import expect
 from goldref.results.storage import read_report
 from tests.runs.commands import GOLDREF, check_arguments, checks, edges, run, sheets, suite, suite_command, wait_until
 
@@ -94,7 +97,7 @@ def test_a_module_that_cannot_be_imported_could_not_run(source, words, capsys):
     Path("broken.py").write_text(source)
     assert main(["check", "broken.py:kernel", "--op=matmul", "--report=report.json"]) == 2
     assert words in capsys.readouterr().err
-    assert not Path("report.json").exists()
+    assert read_report(Path("report.json")).status == "partial"
 
 
 def test_the_rerun_command_reruns_that_case_with_its_declarations(capsys):
@@ -108,12 +111,9 @@ def test_the_rerun_command_reruns_that_case_with_its_declarations(capsys):
 
 
 @pytest.mark.nightly
-def test_the_time_limit_is_for_the_kernel_and_not_for_the_judge():
-    Path("slow_judge.py").write_text(
-        "import time\nfrom goldref.judge import trial\nfrom toy import good\n"
-        "expect = trial.expect\ntrial.expect = lambda *arguments: time.sleep(1.5) or expect(*arguments)\n"
-    )
-    assert main(["check", "slow_judge.py:good", "--op=matmul", f"--case={edges(2)[0]}", "--timeout=1"]) == 0
+def test_the_time_limit_is_for_the_kernel_and_not_for_the_judge(monkeypatch):
+    monkeypatch.setattr(compare, "expect", lambda *arguments: time.sleep(0.3) or expect(*arguments))
+    assert main(["check", "toy:good", "--op=matmul", "--case=repeated-calls", "--timeout=1"]) == 0
 
 
 def is_alive(pid):

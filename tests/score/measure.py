@@ -6,7 +6,8 @@ from functools import partial
 
 import goldref
 from goldref.declare import declare
-from goldref.judge.trial import Trial, judge
+from goldref.judge.expectation import expect
+from goldref.judge.trial import judge
 from goldref.judge.verdict import Verdict
 from goldref.reference.formats import DTYPES
 from goldref.registry import OPS
@@ -62,9 +63,9 @@ def _share_of_full_budget(subject, case, dtype, seed):
     """A pass stops drawing early, so its own ratio would make the limit seem tighter than it is."""
     if seed >= len(DTYPES):
         return 0.0
-    trial, call = Trial(subject, case, dtype, seed), case.build(dtype, seed)
-    settled, outputs = subject.op.interpret(call, trial.run(call), {})
-    expectation = trial.expectation(settled)
+    call = case.build(dtype, seed)
+    settled, outputs = subject.op.interpret(call, subject.run(call), {})
+    expectation = expect(subject, settled)
     triples = zip(expectation.targets, outputs, expectation.budgets(), strict=True)
     return max(target.errors(x).total / budget.total for target, x, budget in triples)
 

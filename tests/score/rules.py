@@ -1,15 +1,15 @@
 """The usual ways to check a kernel, re-created from their descriptions, on uniform inputs and on goldref's cases."""
 
 from collections.abc import Callable
-from contextlib import suppress
-from dataclasses import dataclass, field, replace
+from dataclasses import replace
 from typing import NamedTuple
 
 import numpy as np
 
 from goldref.declare import declare
-from goldref.judge.trial import Trial, judge
-from goldref.judge.verdict import FailureError, UnsupportedError, Verdict
+from goldref.judge.expectation import expect
+from goldref.judge.trial import Mode, examine, judge
+from goldref.judge.verdict import Verdict
 from goldref.ops.case import conforms
 from goldref.ops.draw import Draw
 from goldref.reference.formats import Array, cast, widen
@@ -64,36 +64,22 @@ RULES = {
 _baseline_errors = {}
 
 
-@dataclass
-class _TrialByRules(Trial):
-    """Makes a case's calls, and applies the rules wherever goldref would compare with the reference."""
+def _samples(subject, check):
+    """The outputs of one check, beside the exact ones. The rules get goldref's help with router ties too."""
+    settled, judged = subject.op.interpret(check.call, check.outputs, {})
+    targets = expect(subject, settled).targets
+    for index, (spec, target) in enumerate(zip(subject.op.outputs(check.call), targets, strict=True)):
+        pair = (x[target.finite] for x in (judged[index], target.exact))
+        yield Sample(subject.op.name, spec.dtype, *pair, lambda index=index: _baseline(subject, check.call)[index])
 
-    broken: set = field(default_factory=set)
 
-    def conforms(self, call, outputs=None, *, observe=None, context=""):
-        given = self.run(call) if outputs is None else outputs
-        if observe:  # These inputs have no stable answer, so it would be unfair to hold a rule to one.
-            return given
-        # The rules get goldref's help with router ties too.
-        settled, judged = self.subject.op.interpret(call, given, {})
-        targets = self.expectation(settled).targets
-        for index, (spec, target) in enumerate(zip(self.subject.op.outputs(call), targets, strict=True)):
-            pair = (x[target.finite] for x in (judged[index], target.exact))
-            sample = Sample(self.case.op, spec.dtype, *pair, lambda index=index: self._baseline(call)[index])
-            self.broken |= {name for name, holds in RULES.items() if name not in self.broken and not holds(sample)}
-        return given
-
-    def exactly(self, call, *, only=None):
-        self.conforms(call)
-
-    def _baseline(self, call):
-        if call.fingerprint not in _baseline_errors:
-            baseline = declare(self.case.op, _BASELINES[self.case.op](narrow=True))
-            outputs = replace(self, subject=baseline).run(call)
-            settled, outputs = baseline.op.interpret(call, outputs, {})
-            pairs = zip(self.expectation(settled).targets, outputs, strict=True)
-            _baseline_errors[call.fingerprint] = [np.abs(target.difference(x)).max() for target, x in pairs]
-        return _baseline_errors[call.fingerprint]
+def _baseline(subject, call):
+    if call.fingerprint not in _baseline_errors:
+        baseline = declare(subject.op.name, _BASELINES[subject.op.name](narrow=True))
+        settled, outputs = baseline.op.interpret(call, baseline.run(call), {})
+        pairs = zip(expect(subject, settled).targets, outputs, strict=True)
+        _baseline_errors[call.fingerprint] = [np.abs(target.difference(x)).max() for target, x in pairs]
+    return _baseline_errors[call.fingerprint]
 
 
 class _UniformDraw(Draw):
@@ -115,13 +101,13 @@ def _uniform_cases(cases):
 def _broken_rules(subject, cases, dtype):
     broken = set()
     for case in cases:
-        trial = _TrialByRules(subject, case, dtype, seed=0, broken=broken)
-        try:
-            with np.errstate(all="ignore"), suppress(UnsupportedError):
-                case.procedure(trial, case.build(dtype, 0))
-        except FailureError as failure:
-            if failure.check in _PLAIN_FAILURES:
+        with np.errstate(all="ignore"):
+            record = examine(subject, case, dtype, seed=0, mode=Mode.DRY_RUN)
+            if record.result().check in _PLAIN_FAILURES:
                 return sorted(RULES)
+            # Where a property is observed, the inputs have no stable answer to hold a rule to.
+            for sample in (x for check in record.checks if not check.observed for x in _samples(subject, check)):
+                broken |= {name for name, holds in RULES.items() if name not in broken and not holds(sample)}
         if len(broken) == len(RULES):
             break
     return sorted(broken)
