@@ -154,7 +154,8 @@ def test_any_tie_break_passes(dtype, seed):
         ("sdpa", sdpa, {"cases": "nope"}, "`goldref cases sdpa` lists them"),
         ("sdpa", sdpa, {"gradients": True}, "numpy cannot differentiate"),
         ("sdpa", lambda q, k, v: q, {}, "cannot be called as sdpa(q, k, v, *, scale"),
-        ("sdpa", "attention", {}, "the kernel must be a function"),
+        ("sdpa", None, {}, "the kernel must be a function"),
+        ("sdpa", "attention", {}, "unknown cpu sdpa kernel 'attention'"),
     ],
 )
 def test_bad_arguments_are_named(op, kernel, keywords, words):

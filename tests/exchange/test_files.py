@@ -147,14 +147,14 @@ def test_only_plain_files_are_opened(tmp_path, capsys, make):
     ("old", "new", "cause"),
     [
         ('"version": 1', '"version": 2', "format version 2, and this goldref reads 1"),
-        ("goldref-export", "goldref-bench", "not from `goldref export`"),
-        ('"seed": 0', '"seed": "0"', "seed must be an integer"),
-        ('"shape"', '"size"', "calls[0].inputs.a.shape must be a list"),
+        ("goldref-export", "goldref-bench", "is not a goldref export"),
+        ('"seed": 0', '"seed": "0"', "seed: Input should be a valid integer"),
+        ('"shape"', '"size"', "calls.0.inputs.a.shape: Field required"),
         ('"op": "matmul"', '"op": "conv"', "unknown op 'conv'"),
         ('"form": null', '"form": "magic"', "unknown matmul form 'magic'"),
         ('"precision": []', '"precision": [3]', "precision=[3]"),
-        ("matmul/golden-normal", "matmul/gone", "has no float32 case 'matmul/gone'"),
-        ('"fingerprint": "', '"fingerprint": "0', "makes a call that it does not list"),
+        ("matmul/golden-normal", "matmul/gone", "not those that were exported"),
+        ('"fingerprint": "', '"fingerprint": "0', "not those that were exported"),
         ('"c": {', '"d": {', "makes a call that it does not list"),
         ('"file": "outputs/', '"file": "../outputs/', "leaves the folder"),
         ('"file": "outputs/', '"file": "..\\\\outputs/', "leaves the folder"),
@@ -169,7 +169,7 @@ def test_an_unfit_manifest_is_refused_by_name(tmp_path, capsys, old, new, cause)
     path = tmp_path / "manifest.json"
     path.write_text(path.read_text().replace(old, new))
     error = refusal(tmp_path, capsys)
-    assert f"cannot use {path}" in error
+    assert str(path) in error
     assert cause in error.replace(str(tmp_path), "")
 
 

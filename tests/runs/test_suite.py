@@ -75,7 +75,7 @@ def test_known_failures_stay_green_and_a_stale_one_is_named(workers):
 def test_a_run_in_which_nothing_passed_is_no_success():
     result = suite("declining", "--no-isolation")
     assert result.returncode == 1
-    assert "No case passed" in result.stdout
+    assert "nothing passed: toy, quick tier, seed 0: no case passed" in result.stdout
 
 
 def test_the_rerun_command_fails_that_one_case_in_the_same_way():

@@ -5,6 +5,8 @@ from dataclasses import asdict, dataclass
 from pathlib import Path, PureWindowsPath
 from typing import Any
 
+from pydantic import StrictInt
+
 from goldref.errors import UsageError, require_choice
 from goldref.files import read_versioned, versioned_json
 from goldref.ops.case import TIERS
@@ -34,7 +36,7 @@ class Declared:
 class Manifest:
     op: str
     dtype: str
-    seed: int
+    seed: StrictInt
     tier: str
     features: list[str]
     declarations: Declared
