@@ -9,6 +9,7 @@ from importlib import import_module
 from typing import TYPE_CHECKING
 
 if TYPE_CHECKING:
+    from goldref import tensor_cores
     from goldref.analysis.equivalence import equivalent
     from goldref.analysis.fuzz import fuzz
     from goldref.analysis.probe import probe
@@ -43,6 +44,7 @@ __all__ = [
     "probe",
     "save_reports",
     "study",
+    "tensor_cores",
 ]
 
 # pytest imports this package into every run on the machine, so NumPy and the rest wait until they are asked for.
@@ -69,6 +71,8 @@ _HOMES = {
 
 
 def __getattr__(name: str) -> object:
+    if name == "tensor_cores":
+        return import_module("goldref.tensor_cores")
     if name not in _HOMES:
         raise AttributeError(f"module 'goldref' has no attribute {name!r}")
     return getattr(import_module(f"goldref.{_HOMES[name]}"), name)

@@ -12,6 +12,11 @@ Array = NDArray[Any]
 _EXPONENT_FIELD = np.uint64(0x7FF0_0000_0000_0000)
 
 
+def binade(x: Array) -> Array:
+    """The greatest power of two that is no more than |x|, as float64. Infinite where `x` is not finite."""
+    return (np.asarray(x, np.float64).view(np.uint64) & _EXPONENT_FIELD).view(np.float64)
+
+
 @dataclass(frozen=True)
 class Format:
     """A binary floating-point format. `bits` counts the significand with its leading one: float32 has 24."""
@@ -32,8 +37,7 @@ class Format:
 
     def spacing(self, x: Array) -> Array:
         """The gap between neighbouring values of this format at each of `x`."""
-        binade = (np.asarray(x, np.float64).view(np.uint64) & _EXPONENT_FIELD).view(np.float64)
-        return np.minimum(np.maximum(binade, self.smallest_normal), 2.0**1023) * 2.0 ** (1 - self.bits)
+        return np.minimum(np.maximum(binade(x), self.smallest_normal), 2.0**1023) * 2.0 ** (1 - self.bits)
 
     def round(self, x: Array) -> Array:
         """Round the significand, subnormals included. Nothing overflows: range is judged apart from precision."""
