@@ -72,12 +72,16 @@ class BlockFormat(Format):
 
 @dataclass(frozen=True)
 class SplitFormat(Format):
-    """A sum of bfloat16 terms, one for each 8 of `bits`. If it `truncates`, all but the last are cut, as XLA's are."""
+    """A sum of narrow terms. If it `truncates`, all but the last are cut, as XLA's and CUTLASS's are."""
+
+    #: The significand of each term: 8 for bfloat16, and 11 for tf32.
+    term_bits: int = 8
 
     def terms(self, x: Array) -> list[Array]:
         terms: list[Array] = []
-        for remaining in range(self.bits // 8, 0, -1):
-            terms.append(Format(8, truncates=self.truncates and remaining > 1, flushes=self.flushes).round(x))
+        for remaining in range(self.bits // self.term_bits, 0, -1):
+            term = Format(self.term_bits, truncates=self.truncates and remaining > 1, flushes=self.flushes)
+            terms.append(term.round(x))
             x = np.where(np.isfinite(x), x - terms[-1], 0.0)
         return terms
 
@@ -98,6 +102,7 @@ FORMATS = {
     "bfloat16-truncated": Format(8, truncates=True),
     "bfloat16-pair": SplitFormat(16),
     "bfloat16-triple": SplitFormat(24),
+    "tf32-pair": SplitFormat(22, term_bits=11),
     "q8": BlockFormat(8),
 }
 

@@ -43,6 +43,7 @@ class Precision:
 
     By default, float32 inputs keep everything in float32. With half inputs, the operands of matrix products and stored
     activations may be rounded to that type, while sums, scores, norms, gates and carried state are float32.
+    The products of half types may run on tensor cores, which cut each product towards zero as they add it.
 
     A declared format changes the significand only. It never excuses an overflow; only a ceiling does. Nor an
     underflow; only a floor does.
@@ -51,13 +52,15 @@ class Precision:
         operands: The format of both operands of every matrix product.
         activations: The format of every stored activation.
         accumulator: The format of running sums.
-        accumulator_rounding: "nearest" or "truncate".
+        accumulator_rounding: "nearest" or "truncate". A float32 accumulator that may truncate may also round to
+            nearest, or cut each product as tensor cores do.
         accumulator_block: How many products are added exactly between two roundings of the accumulator.
         summation: "any" order, or "blocked" to be held to the smaller error of two-level sums.
         flush_subnormals: Whether float32 and bfloat16 subnormals become zero.
         sites: Formats by site name, such as {"scores": "input"}. They win over `activations`.
         ceilings: By site name, the largest magnitude that the kernel claims to handle.
         floors: By site name, the least that the largest magnitude in each row must be, unless the row is zero.
+        partial_sums: The format in which the slices of a split-K product are stored and added.
     """
 
     operands: FormatSpec | None = None
@@ -70,9 +73,10 @@ class Precision:
     sites: Mapping[str, FormatSpec] = field(default_factory=dict)
     ceilings: Mapping[str, float] = field(default_factory=dict)
     floors: Mapping[str, float] = field(default_factory=dict)
+    partial_sums: FormatSpec | None = None
 
     def __post_init__(self) -> None:
-        for spec in (self.operands, self.activations, self.accumulator, *self.sites.values()):
+        for spec in (self.operands, self.activations, self.accumulator, self.partial_sums, *self.sites.values()):
             if spec is not None:
                 _parse_format(spec, "float32")
         for name, choices in (("accumulator_rounding", ("nearest", "truncate")), ("summation", ("any", "blocked"))):
@@ -123,6 +127,9 @@ class Precision:
         truncates = self.accumulator_rounding == "truncate"
         return replace(self._within(FLOAT32, self.accumulator, dtype), truncates=truncates, flushes=False)
 
+    def partial_sum_format(self, dtype: str) -> Format:
+        return self._within(FORMATS[dtype], self.partial_sums or "float32", dtype)
+
     def _within(self, default: Format, spec: FormatSpec | None, dtype: str) -> Format:
         """The declared significand, with no less range than the default has."""
         chosen = default if spec is None else _parse_format(spec, dtype)
@@ -153,6 +160,8 @@ PRESETS = {
     "f16-planes": Precision(activations="float16"),
     "q8-activations": Precision(activations="q8"),
     "tensor-core": Precision(accumulator_rounding="truncate", accumulator_block=4),
+    "tf32x3": Precision(operands="tf32-pair", accumulator_rounding="truncate", accumulator_block=4),
+    "reduced-split-k": Precision(partial_sums="input"),
     "blocked-sums": Precision(summation="blocked"),
     "flush-subnormals": Precision(flush_subnormals=True),
     "half-scores": Precision(sites={"scores": "input"}),

@@ -2,6 +2,8 @@
 
 import math
 import zlib
+from collections.abc import Callable
+from copy import copy
 from dataclasses import replace
 from typing import Any
 
@@ -38,7 +40,8 @@ class RoundedArithmetic(Arithmetic):
     def redrawn(self) -> Arithmetic:
         if self._draw is None:
             return self
-        again = RoundedArithmetic(self._precision, self._dtype, self._draw)
+        again = copy(self)
+        again._factors = {}
         again._factors["product"] = self._factor("product again")
         again._order = slice(None, None, -self._order.step)
         return again
@@ -66,20 +69,26 @@ class RoundedArithmetic(Arithmetic):
         if self._operands:
             # One factor for both, since the two sides of X X^T are rounded alike.
             a, b = (self._round("operands", self._operands, x) for x in (a, b))
-        return self._accumulate("product", a, b)
+        return self._multiply(a, b)
+
+    def _multiply(self, a: Array, b: Array) -> Array:
+        """a @ b, for operands that are already rounded."""
+        return self._accumulate("product", a, b, self._chain)
 
     def _in_passes(self, format: SplitFormat, a: Array, b: Array) -> Array:
         """Every term of `a` times every term of `b`, but for the smallest products, which are left out."""
         factor = self._factor("operands")
         left, right = (np.array(format.terms(x * factor)) / factor for x in (a, b))
-        total = self._accumulate("product", left[0], right[0])
-        for order in range(1, len(left)):
-            for i in range(order + 1):
-                total = self._round("product", self._accumulator, total + left[i] @ right[order - i])
+        return self._add_passes([(left[i], right[order - i]) for order in range(len(left)) for i in range(order + 1)])
+
+    def _add_passes(self, passes: list[tuple[Array, Array]]) -> Array:
+        total = self._multiply(*passes[0])
+        for a, b in passes[1:]:
+            total = self._round("product", self._accumulator, total + a @ b)
         return total
 
     def sum(self, x: Array) -> Array:
-        return self._accumulate("sum", x, np.ones((x.shape[-1], 1)))
+        return self._accumulate("sum", x, np.ones((x.shape[-1], 1)), self._chain)
 
     def cumsum(self, x: Array) -> Array:
         factor = self._factor("cumsum")
@@ -115,17 +124,17 @@ class RoundedArithmetic(Arithmetic):
         rounded = scaled.astype(np.float32).astype(np.float64) if format == FLOAT32 else format.round(scaled)
         return rounded / factor
 
-    def _accumulate(self, name: str, a: Array, b: Array) -> Array:
-        """a @ b, with the accumulator rounded after every step."""
+    def _accumulate(self, name: str, a: Array, b: Array, chain: Callable[[Array, Array], Array]) -> Array:
+        """a @ b, in this draw's order. `chain` multiplies, rounding its accumulator after every step."""
         factor = self._factor(name)
         a, b = a[..., self._order] * factor, b[..., self._order, :]
         depth = a.shape[-1]
         if self._precision.summation == "blocked" and depth > _SUM_BLOCK:
             block = max(_SUM_BLOCK, math.isqrt(depth))
             starts = range(0, depth, block)
-            partials = np.stack([self._chain(a[..., k : k + block], b[..., k : k + block, :]) for k in starts], -1)
+            partials = np.stack([chain(a[..., k : k + block], b[..., k : k + block, :]) for k in starts], -1)
             return self._chain(partials, np.ones((len(starts), 1)))[..., 0] / factor
-        return self._chain(a, b) / factor
+        return chain(a, b) / factor
 
     def _chain(self, a: Array, b: Array) -> Array:
         block = self._precision.accumulator_block

@@ -147,8 +147,8 @@ def lost_bits(inquiry: Inquiry) -> Iterator[str]:
 
 
 def truncated_sums(inquiry: Inquiry) -> Iterator[str]:
-    """In words, a float32 accumulator that truncates, unless the kernel declares that."""
-    if inquiry.subject.precision.accumulator_rounding == "nearest":
+    """In words, a float32 accumulator that truncates, unless the kernel declares that or has half inputs."""
+    if inquiry.dtype == "float32" and inquiry.subject.precision.accumulator_rounding == "nearest":
         for channel in inquiry.subject.op.channels[:1]:
             found = measure_accumulator(inquiry, channel)
             if found and found.rounding == "truncate" and (found.bits or 0) >= FLOAT32.bits:

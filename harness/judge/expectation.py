@@ -1,5 +1,6 @@
 """What is expected of one call: the exact outputs, and draws of an honest kernel's errors, made as they are needed."""
 
+import math
 import zlib
 from collections import OrderedDict
 from collections.abc import Callable
@@ -12,15 +13,15 @@ from goldref.judge.cache import disk_cache
 from goldref.judge.call import Call, Outputs
 from goldref.judge.comparison import Comparison
 from goldref.judge.subject import Subject
+from goldref.reference.admitted import admitted
 from goldref.reference.arithmetic import Arithmetic, PeakArithmetic, TroughArithmetic
 from goldref.reference.formats import Array
 from goldref.reference.precision import OUTPUT, Site
-from goldref.reference.rounded import RoundedArithmetic
 
 #: Makes a property of the outputs, such as their spectrum, to be judged in their place.
 Observation = Callable[[Call, Outputs], dict[str, Array]]
 
-#: The full budget envelops this many draws, taken from the op's forms in turn.
+#: The full budget envelops this many draws of the first series, taken from the op's forms in turn.
 DRAWS = 48
 _FIRST_DRAWS = 2
 # More draws only widen a budget, so an output well inside it needs no more. Nor does one so far outside, after so
@@ -49,21 +50,27 @@ class Expectation:
             Target(name, x, self._precision.site_format(OUTPUT, dtypes.get(name, call.dtype)))
             for name, x in exact.items()
         ]
-        #: For each target, the errors of its own rounding, and then those of each draw.
-        self._honest = [_stored_errors(stored, x.name) or [x.floor()] for x in self.targets]
+        self._series = admitted(self._precision, call.dtype)
+        #: For each series and target, the errors of the target's own rounding, and then those of each draw.
+        floors = {x.name: x.floor() for x in self.targets}
+        self._honest = [
+            [_stored_errors(stored, f"{series} {name}") or [floor] for name, floor in floors.items()]
+            for series in range(len(self._series))
+        ]
         self._stored_draws = self._draws
 
     @property
     def _draws(self) -> int:
-        return len(self._honest[0]) - 1
+        return sum(len(honest[0]) - 1 for honest in self._honest)
 
     def _store(self) -> None:
         if self._disk and self._draws > self._stored_draws:
             arrays = {}
-            for index, (target, honest) in enumerate(zip(self.targets, self._honest, strict=True)):
+            for index, target in enumerate(self.targets):
                 arrays[f"exact {index:03} {target.name}"] = np.ascontiguousarray(target.exact)
-                arrays[f"rows {target.name}"] = np.ascontiguousarray([errors.rows for errors in honest])
-                arrays[f"gains {target.name}"] = np.array([errors.gain for errors in honest])
+                for series, honest in enumerate(self._honest):
+                    arrays[f"rows {series} {target.name}"] = np.ascontiguousarray([x.rows for x in honest[index]])
+                    arrays[f"gains {series} {target.name}"] = np.array([x.gain for x in honest[index]])
             self._disk.put(self._key, arrays)
             self._stored_draws = self._draws
 
@@ -75,18 +82,25 @@ class Expectation:
             return self._observe(self._call, outputs)
         return {spec.name: x for spec, x in zip(self._op.outputs(self._call), outputs, strict=True)}
 
-    def budgets(self, draws: int = DRAWS) -> list[Budget]:
-        """One for each target, from the first `draws` draws, however many have been made."""
-        for draw in range(self._draws, draws):
+    def _drawn(self, series: int, draws: int) -> list[list[Errors]]:
+        """For each target, the errors in one series' share of `draws` draws, however many have been made."""
+        arithmetic, precision, stride = self._series[series]
+        share, made = math.ceil(draws / stride), self._honest[series]
+        for draw in range(len(made[0]) - 1, share):
             form = self._forms[draw % len(self._forms)]
             # Numbered so that each form meets both orders of summation.
             rounds, position = divmod(draw, len(self._forms))
             number = 2 * draw + (rounds + position) % 2
-            outputs = self._named(self._run(RoundedArithmetic(self._precision, self._call.dtype, number), form))
-            for target, honest in zip(self.targets, self._honest, strict=True):
+            outputs = self._named(self._run(arithmetic(precision, self._call.dtype, number), form))
+            for target, honest in zip(self.targets, made, strict=True):
                 honest.append(target.errors(outputs[target.name]))
-        pairs = zip(self.targets, self._honest, strict=True)
-        return [Budget.enveloping(target, honest[: draws + 1]) for target, honest in pairs]
+        return [honest[: share + 1] for honest in made]
+
+    def budgets(self, draws: int = DRAWS, later_draws: int | None = None) -> list[Budget]:
+        """One for each target, from `draws` draws of every series, or `later_draws` of those after the first."""
+        counts = [draws] + [draws if later_draws is None else later_draws] * (len(self._series) - 1)
+        by_target = zip(self.targets, *(self._drawn(*x) for x in enumerate(counts)), strict=True)
+        return [Budget.enveloping(target, [x for part in parts for x in part]) for target, *parts in by_target]
 
     def compare(self, outputs: Outputs, most_draws: int = DRAWS) -> list[Comparison]:
         """Measure float64 `outputs`, drawing until the verdict is settled."""
@@ -96,9 +110,17 @@ class Expectation:
         first, hopeless = 1, _HOPELESS_IN_HASTE
         if most_draws == DRAWS:
             first, hopeless = _FIRST_DRAWS, [(rounds * round_size, far) for rounds, far in _HOPELESS]
+
+        def against(budgets: list[Budget]) -> tuple[list[Comparison], float]:
+            found = [Comparison(*x, budget) for x, budget in zip(measured, budgets, strict=True)]
+            return found, max((comparison.ratio for comparison in found if not comparison.is_vacuous), default=0.0)
+
+        later_draws = 0
         for draws in range(first, most_draws + 1):
-            comparisons = [Comparison(*x, budget) for x, budget in zip(measured, self.budgets(draws), strict=True)]
-            ratio = max((comparison.ratio for comparison in comparisons if not comparison.is_vacuous), default=0.0)
+            comparisons, ratio = against(self.budgets(draws, later_draws))
+            # The later series are costly, and most passes do without them. No failure does.
+            if ratio > (1 if draws < 2 * round_size else _COMFORTABLE) and len(self._series) > 1:
+                comparisons, ratio = against(self.budgets(later_draws := draws))
             if ratio <= _COMFORTABLE or any(draws >= enough and ratio > far for enough, far in hopeless):
                 break
         self._store()
@@ -119,10 +141,11 @@ class Expectation:
         return ar.troughs
 
     def undithered(self) -> Outputs:
-        """The outputs when everything is rounded just as declared, which leaves representable values alone."""
-        outputs = self._run(RoundedArithmetic(self._precision, self._call.dtype, draw=None))
+        """The outputs when rounded just as declared, which leaves representable values alone. NaN if series differ."""
+        runs = [self._run(series.arithmetic(series.precision, self._call.dtype, None)) for series in self._series]
         with np.errstate(invalid="ignore"):
-            return tuple(target.format.round(x) for target, x in zip(self.targets, outputs, strict=True))
+            rounded = (target.format.round(np.stack(x)) for target, *x in zip(self.targets, *runs, strict=True))
+            return tuple(np.where((x == x[0]).all(axis=0), x[0], np.nan) for x in rounded)
 
 
 def _identity(subject: Subject, call: Call, observe: Observation | None, golden: Outputs | None) -> tuple[object, ...]:

@@ -1,0 +1,90 @@
+"""The ways of adding up products that one Precision admits. A budget envelops draws of them all."""
+
+from dataclasses import replace
+from itertools import pairwise
+from typing import NamedTuple
+
+import numpy as np
+
+from goldref.reference.formats import FLOAT16, FLOAT32, Array
+from goldref.reference.precision import Precision
+from goldref.reference.rounded import RoundedArithmetic
+from goldref.reference.tensor_cores import TENSOR_CORES
+
+#: For each dtype, the tensor core that loses most. Rounding the operands is left to the sites and the Precision.
+_COARSEST = {
+    "float16": TENSOR_CORES["v100"]["float16"],
+    "bfloat16": TENSOR_CORES["a100"]["bfloat16"],
+    "float32": replace(TENSOR_CORES["a100"]["tf32"], operands=FLOAT32),
+}
+_LEAST_FLOAT16 = FLOAT16.smallest_normal * 2.0 ** (1 - FLOAT16.bits)
+# Draws take these in turn. They are odd in number, so that each meets every form and both orders.
+_SPLITS = (16, 2, 64, 5, 32, 8, 3)
+# No slice is shorter than one tensor-core instruction.
+_SHORTEST_SLICE = 8
+
+
+class TensorCoreArithmetic(RoundedArithmetic):
+    """Matrix products run on tensor cores, which cut each product. Plain sums stay on the ordinary cores."""
+
+    def _multiply(self, a: Array, b: Array) -> Array:
+        core = _COARSEST[self._dtype]
+        # A subnormal float16 aligns its block as if it were larger. Values below them all never were float16.
+        if core.operands == FLOAT16 and any(((x != 0) & (np.abs(x) < _LEAST_FLOAT16 / 2)).any() for x in (a, b)):
+            core = replace(core, operands=FLOAT32)
+        return self._accumulate("product", a, b, lambda a, b: core.matmul(a, b).astype(np.float64))
+
+    def _add_passes(self, passes: list[tuple[Array, Array]]) -> Array:
+        """The passes take turns at one accumulator, so a small product loses as much as a large one."""
+        left, right = np.stack([a for a, _ in passes], -1), np.stack([b for _, b in passes], -2)
+        depth = left.shape[-2] * len(passes)
+        return self._multiply(left.reshape(*left.shape[:-2], depth), right.reshape(*right.shape[:-3], depth, -1))
+
+
+class SplitKArithmetic(RoundedArithmetic):
+    """A product is split along its inner dimension, and the slices are stored and added in a narrow format.
+
+    How a library slices is its own affair. So with `draw=None`, every sum that some slicing might round is off.
+    """
+
+    def _multiply(self, a: Array, b: Array) -> Array:
+        format, depth = self._precision.partial_sum_format(self._dtype), a.shape[-1]
+        splits = min(_SPLITS[(self._draw or 0) // 2 % len(_SPLITS)], depth // _SHORTEST_SLICE)
+        if splits < 2:
+            return super()._multiply(a, b)
+        if self._draw is None:
+            has_several_terms = np.abs(np.sign(a)) @ np.abs(np.sign(b)) > 1
+            return a @ b + np.where(has_several_terms, 2 * format.spacing(np.abs(a) @ np.abs(b)), 0.0)
+        total = np.zeros(())
+        for start, stop in list(pairwise(depth * n // splits for n in range(splits + 1)))[self._order]:
+            part = super()._multiply(a[..., start:stop], b[..., start:stop, :])
+            total = self._round("partial sums", format, total + self._round("partial sums", format, part))
+        return total
+
+
+class Series(NamedTuple):
+    """Draws of one arithmetic."""
+
+    arithmetic: type[RoundedArithmetic]
+    precision: Precision
+    #: It gets one draw for this many of the first series.
+    stride: int = 1
+
+
+def admitted(precision: Precision, dtype: str) -> list[Series]:
+    """The cheapest series first.
+
+    A float32 accumulator that may truncate may also round to nearest. It keeps every series that it would have had
+    without that declaration, draw for draw, so that declaring `tensor-core` cannot turn a pass into a failure.
+    """
+    truncates = precision.accumulator_format(dtype) == replace(FLOAT32, truncates=True)
+    nearest = replace(precision, accumulator_rounding="nearest", accumulator_block=1) if truncates else precision
+    series = [Series(RoundedArithmetic, nearest)]
+    if truncates:
+        series.append(Series(RoundedArithmetic, precision))
+    if not precision.partial_sum_format(dtype).holds(FLOAT32):
+        series.append(Series(SplitKArithmetic, nearest))
+    if truncates or dtype != "float32":
+        # Its products take twenty times as long, and its errors, being mostly a drift, vary little between draws.
+        series.append(Series(TensorCoreArithmetic, nearest, stride=3))
+    return series
