@@ -34,6 +34,10 @@ class TensorCoreArithmetic(RoundedArithmetic):
             core = replace(core, operands=FLOAT32)
         return self._accumulate("product", a, b, lambda a, b: core.matmul(a, b).astype(np.float64))
 
+    def _cuts_terms(self) -> bool:
+        """In either order of summation. Cut terms share their sign, so the passes all lose in the same direction."""
+        return True
+
     def _add_passes(self, passes: list[tuple[Array, Array]]) -> Array:
         """The passes take turns at one accumulator, so a small product loses as much as a large one."""
         left, right = np.stack([a for a, _ in passes], -1), np.stack([b for _, b in passes], -2)
@@ -86,5 +90,5 @@ def admitted(precision: Precision, dtype: str) -> list[Series]:
         series.append(Series(SplitKArithmetic, nearest))
     if truncates or dtype != "float32":
         # Its products take twenty times as long, and its errors, being mostly a drift, vary little between draws.
-        series.append(Series(TensorCoreArithmetic, nearest, stride=3))
+        series.append(Series(TensorCoreArithmetic, nearest, stride=4))
     return series

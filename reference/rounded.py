@@ -65,7 +65,7 @@ class RoundedArithmetic(Arithmetic):
 
     def matmul(self, a: Array, b: Array) -> Array:
         if isinstance(self._operands, SplitFormat):
-            return self._in_passes(replace(self._operands, truncates=self._is_odd), a, b)
+            return self._in_passes(replace(self._operands, truncates=self._cuts_terms()), a, b)
         if self._operands:
             # One factor for both, since the two sides of X X^T are rounded alike.
             a, b = (self._round("operands", self._operands, x) for x in (a, b))
@@ -74,6 +74,9 @@ class RoundedArithmetic(Arithmetic):
     def _multiply(self, a: Array, b: Array) -> Array:
         """a @ b, for operands that are already rounded."""
         return self._accumulate("product", a, b, self._chain)
+
+    def _cuts_terms(self) -> bool:
+        return self._is_odd
 
     def _in_passes(self, format: SplitFormat, a: Array, b: Array) -> Array:
         """Every term of `a` times every term of `b`, but for the smallest products, which are left out."""
@@ -127,6 +130,8 @@ class RoundedArithmetic(Arithmetic):
     def _accumulate(self, name: str, a: Array, b: Array, chain: Callable[[Array, Array], Array]) -> Array:
         """a @ b, in this draw's order. `chain` multiplies, rounding its accumulator after every step."""
         factor = self._factor(name)
+        if factor > 1 and max(a.max(initial=0), -a.min(initial=0)) * factor > FLOAT32.largest:
+            factor /= 2  # The same dither, without an overflow that no kernel would have.
         a, b = a[..., self._order] * factor, b[..., self._order, :]
         depth = a.shape[-1]
         if self._precision.summation == "blocked" and depth > _SUM_BLOCK:

@@ -34,6 +34,7 @@ def caught(fault):
     first = report.diagnoses[0] if report.diagnoses else None
     return {
         "failures": len(report.failures),
+        "advisories": sum(bool(result.advisory) for result in report.results),
         "diagnosis": str(first),
         "kind": first and first.kind,
         "is_right": bool(first) and is_right(fault, first.kind),
@@ -43,19 +44,23 @@ def caught(fault):
 def honest_round(kernels, dtype, seed):
     """Every quick case on each of an op's `kernels`. They take turns at a case, and so share its budget."""
     subjects = {x.name: declare(x.op, x.function, framework=x.framework, precision=x.precision) for x in kernels}
-    alarms, worst, ordinary, seconds = [], defaultdict(float), defaultdict(float), defaultdict(float)
+    alarms, advisories = [], defaultdict(list)
+    worst, ordinary, seconds = defaultdict(float), defaultdict(float), defaultdict(float)
     for case in next(iter(subjects.values())).op.cases():
         for name, subject in subjects.items():
             if dtype in case.dtypes and subject.takes_on(case):
                 start = time.process_time()
                 result = judge(subject, case, dtype, seed)
                 seconds[name] += time.process_time() - start
+                if result.advisory:
+                    advisories[name].append(case.name)
+                    continue
                 worst[name] = max(worst[name], result.ratio or 0)
                 if result.verdict is Verdict.FAIL:
                     alarms.append(f"{name} {dtype} seed {seed} {case.name}: {result.message}")
                 elif case.kind == "ordinary" and result.ratio and not subject.declared:
                     ordinary[case.id] = max(ordinary[case.id], _share_of_full_budget(subject, case, dtype, seed))
-    return {"alarms": alarms, "worst": worst, "ordinary": ordinary, "seconds": seconds}
+    return {"alarms": alarms, "advisories": advisories, "worst": worst, "ordinary": ordinary, "seconds": seconds}
 
 
 def _share_of_full_budget(subject, case, dtype, seed):

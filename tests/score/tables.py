@@ -15,17 +15,21 @@ def _group(records, heading):
 
 
 def _faults(faults):
-    missed = [name for name, x in faults.items() if not x["failures"]]
-    right = sum(x["is_right"] for x in faults.values())
-    unknown = Counter(x["is_right"] for x in faults.values() if x["kind"] == "unknown")
+    """An advisory is no catch. A fault that only an advisory shows is counted apart, and is not a miss either."""
+    caught = {name: x for name, x in faults.items() if x["failures"]}
+    advised = [name for name, x in faults.items() if x["advisories"] and name not in caught]
+    missed = [name for name in faults if name not in caught and name not in advised]
+    right = sum(x["is_right"] for x in caught.values())
+    unknown = Counter(x["is_right"] for x in caught.values() if x["kind"] == "unknown")
     lines = [
-        f"caught: {len(faults) - len(missed)} of {len(faults)} planted faults",
+        f"caught: {len(caught)} of {len(faults)} planted faults; only an advisory shows {len(advised)} more",
+        *(f"  only an advisory: {name}" for name in advised),
         *(f"  MISSED {name}" for name in missed),
         f"first diagnosis: {right} right ({unknown[True]} of them `unknown`, for a fault of no kind), "
-        f"{unknown[False]} unknown, {len(faults) - len(missed) - right - unknown[False]} of another kind",
-        *(f"  {name}: {x['diagnosis']}" for name, x in faults.items() if x["failures"] and not x["is_right"]),
+        f"{unknown[False]} unknown, {len(caught) - right - unknown[False]} of another kind",
+        *(f"  {name}: {x['diagnosis']}" for name, x in caught.items() if not x["is_right"]),
     ]
-    return lines, not missed and right >= LEAST_RIGHT * len(faults)
+    return lines, not missed and right >= LEAST_RIGHT * len(caught)
 
 
 def _honest(rounds):
@@ -33,18 +37,26 @@ def _honest(rounds):
     seeds = Counter(name for x in rounds.values() for name in x["worst"])
     spread = ", ".join(f"{kernels} kernels in {count} seeds" for count, kernels in Counter(seeds.values()).items())
     worst, name = max((ratio, name) for x in rounds.values() for name, ratio in x["worst"].items())
+    advised = defaultdict(set)
+    for x in rounds.values():
+        for kernel, cases in x["advisories"].items():
+            advised[kernel].update(cases)
     shares = defaultdict(float)
     for task, x in rounds.items():
         for case, share in x["ordinary"].items():
             shares[case, task.split()[1]] = max(shares[case, task.split()[1]], share)
     slack = {key: 1 / share for key, share in shares.items() if share}
-    loosest = max(slack, key=slack.get)
     lines = [
         f"false alarms: {len(alarms)}, with {spread}; the closest call is {name} at {worst:.2f} of its budget",
         *(f"  FALSE ALARM {alarm}" for alarm in alarms),
-        f"limit over the worst honest error, on {len(slack)} ordinary cases: median {median(slack.values()):.1f}, "
-        f"{sum(x > 10 for x in slack.values())} above 10, at most {slack[loosest]:.1f} ({' '.join(loosest)})",
+        *(f"  advisories for {kernel}: {', '.join(sorted(cases))}" for kernel, cases in advised.items()),
     ]
+    if slack:  # Only the first seeds measure it.
+        loosest = max(slack, key=slack.get)
+        lines.append(
+            f"limit over the worst honest error, on {len(slack)} ordinary cases: median {median(slack.values()):.1f}, "
+            f"{sum(x > 10 for x in slack.values())} above 10, at most {slack[loosest]:.1f} ({' '.join(loosest)})"
+        )
     return lines, not alarms
 
 

@@ -1,6 +1,10 @@
 """Matrix products of float32 arrays, which differ in the order of their sums and in what the multiplier keeps."""
 
+from functools import partial
+
 import numpy as np
+
+from goldref.reference import tensor_cores
 
 from .formats import as_bf16, as_scaled_f16, keep_bits, truncated
 
@@ -86,3 +90,23 @@ def multipass(a, b, count, narrow=as_bf16):
 def scaled_f16(a, b):
     """Only the activations, on the left, are planes. Rounding the weights too would need operands="float16"."""
     return as_scaled_f16(a, -1) @ b
+
+
+def on_gpu(gpu, dtype):
+    """c + a @ b with that GPU's bits."""
+    return partial(tensor_cores.matmul, gpu=gpu, dtype=str(dtype))
+
+
+def tf32x3(a, b):
+    """CUTLASS's fast float32 on an A100: each step of 8 adds two cross terms, and then the large one, to one sum."""
+
+    def split(x):
+        large = (x.view(np.uint32) & np.uint32(0xFFFFE000)).view(np.float32)
+        return large, keep_bits(x - large, 11)
+
+    def in_turns(*planes):
+        padded = [np.pad(x, [(0, 0)] * (x.ndim - 1) + [(0, -x.shape[-1] % 8)]) for x in planes]
+        return np.concatenate([x.reshape(*x.shape[:-1], -1, 8) for x in padded], -1).reshape(*planes[0].shape[:-1], -1)
+
+    (a_large, a_small), (b_large, b_small) = split(a), split(b.mT)
+    return on_gpu("a100", "tf32")(in_turns(a_small, a_large, a_large), in_turns(b_large, b_small, b_large).mT)

@@ -5,6 +5,7 @@ import numpy as np
 
 from .. import products
 from ..plain.sdpa import Attention, OnlineAttention, SplitAttention
+from .flash import FlashAttention2, FlashAttention4, FlashDecoding, TensorCoreAttention
 from .subject import FLOAT32, HALVES, subjects_of
 
 LOG2_E = math.log2(math.e)
@@ -107,4 +108,11 @@ SUBJECTS = [
         dtypes=HALVES,
         precision=("tensor-core",),
     ),
+    subject("gpu-v100", TensorCoreAttention("v100"), dtypes=("float16",)),
+    subject("gpu-a100", TensorCoreAttention("a100"), dtypes=HALVES),
+    subject("gpu-h100", TensorCoreAttention("h100", block=128), dtypes=HALVES),
+    subject("gpu-flash-2", FlashAttention2("a100"), dtypes=HALVES),
+    subject("gpu-flash-4", FlashAttention4("b200", block=128), dtypes=HALVES),
+    subject("gpu-flash-decoding", FlashDecoding("h100"), dtypes=HALVES),
+    subject("gpu-tf32x3", OnlineAttention(products.tf32x3), dtypes=FLOAT32, precision=("tf32x3",)),
 ]
