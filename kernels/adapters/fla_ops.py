@@ -8,6 +8,7 @@ from typing import Any
 from fla.ops.gated_delta_rule import chunk_gated_delta_rule, fused_recurrent_gated_delta_rule, naive
 from torch import Tensor
 
+from goldref.kernels.adapters.declarations import of_hardware
 from goldref.kernels.adapters.place import TORCH_DEVICES, Place
 from goldref.kernels.backend import Kernel
 
@@ -53,7 +54,8 @@ def kernels(place: Place) -> Iterator[Kernel]:
     if device:
         rules = {"recurrent": naive.naive_recurrent_gated_delta_rule, "chunked": naive.naive_chunk_gated_delta_rule}
         for form, rule in rules.items():
-            yield kernel(f"fla-naive-{form}", function=partial(in_torch, rule), limits={"Hk": "Hv"})
+            plain = kernel(f"fla-naive-{form}", function=partial(in_torch, rule), limits={"Hk": "Hv"})
+            yield replace(plain, precision=of_hardware(place.backend))
     fused = kernel("fla-recurrent", function=partial(in_triton, fused_recurrent_gated_delta_rule))
     if device == "cuda":
         yield fused

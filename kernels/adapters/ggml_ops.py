@@ -11,6 +11,7 @@ from typing import Any
 import ggml
 import numpy as np
 
+from goldref.kernels.adapters.declarations import of_hardware
 from goldref.kernels.adapters.ggml_graph import Array, graph_on, open_device
 from goldref.kernels.adapters.place import Place
 from goldref.kernels.adapters.restrictions import require_usual_scale
@@ -157,12 +158,14 @@ def _on_blocks_only(function: Callable[..., Array]) -> Callable[..., Array]:
 def kernels(place: Place) -> Iterator[Kernel]:
     if not ((device := place.device(_DEVICES)) and open_device(device)):
         return
-    yield Kernel("ggml", "matmul", partial(dense_matmul, device))
-    yield Kernel("ggml", "sdpa", partial(sdpa, device), conventions={"layout": "BHLD-to-BLHD"})
-    yield Kernel("ggml", "moe", partial(dense_moe, device))
+    hardware = of_hardware(place.backend)
+    kernel = partial(Kernel, precision=hardware)
+    yield kernel("ggml", "matmul", partial(dense_matmul, device))
+    yield kernel("ggml", "sdpa", partial(sdpa, device), conventions={"layout": "BHLD-to-BLHD"})
+    yield kernel("ggml", "moe", partial(dense_moe, device))
     conventions = {"state": "VK", "heads": "tiled", "epsilon": "clamp"}
-    yield Kernel("ggml", "delta_rule", partial(delta_rule, device), conventions=conventions, limits={"V": "K"})
+    yield kernel("ggml", "delta_rule", partial(delta_rule, device), conventions=conventions, limits={"V": "K"})
     # Against blocks it quantises the activations too.
-    blocks = partial(Kernel, "ggml-blocks", dtypes=("float32",), precision=("q8-activations",))
+    blocks = partial(Kernel, "ggml-blocks", dtypes=("float32",), precision=("q8-activations", *hardware))
     yield blocks("matmul", _on_blocks_only(partial(matmul, device)))
     yield blocks("moe", _on_blocks_only(partial(moe, device)))

@@ -10,7 +10,8 @@ import mlx.core as mx
 from mlx_lm.models import gated_delta
 from mlx_lm.models.qwen3_moe import Qwen3MoeSparseMoeBlock
 
-from goldref.kernels.adapters.mlx_ops import device_at, on
+from goldref.kernels.adapters.declarations import of_hardware
+from goldref.kernels.adapters.mlx_ops import device_at, multiplying_at, on
 from goldref.kernels.adapters.place import Place
 from goldref.kernels.adapters.restrictions import require_usual_scale
 from goldref.kernels.backend import DTYPES, Kernel
@@ -64,9 +65,10 @@ def kernels(place: Place) -> Iterator[Kernel]:
         return
     looped = on(device, partial(delta_rule, gated_delta.gated_delta_ops))
     rule = Kernel("mlx-lm", "delta_rule", looped, "mlx", conventions={"state": "VK", "gate": "decay"})
-    yield rule
+    yield (rule := replace(rule, precision=of_hardware(place.backend)))
     if place.backend == "metal":
         fused = on(device, partial(delta_rule, gated_delta.gated_delta_kernel))
         yield replace(rule, name="mlx-lm-kernel", function=fused, limits={"K": "multiple of 32"})
     # On a CPU, gather_mm takes only float32.
-    yield Kernel("mlx-lm", "moe", on(device, moe), "mlx", dtypes=("float32",) if device == "cpu" else DTYPES)
+    dtypes = ("float32",) if device == "cpu" else DTYPES
+    yield from multiplying_at(place, Kernel("mlx-lm", "moe", on(device, moe), "mlx", dtypes=dtypes))

@@ -8,6 +8,7 @@ from typing import Any
 import mlx.core as mx
 from mlx.optimizers import Muon
 
+from goldref.kernels.adapters.declarations import in_float32_only, of_hardware, of_mlx_float32_products
 from goldref.kernels.adapters.place import Place
 from goldref.kernels.adapters.restrictions import Triple, repeated_triple
 from goldref.kernels.backend import Kernel
@@ -49,6 +50,13 @@ def device_at(place: Place) -> str | None:
     return place.device({"cpu": "cpu"} | {backend: "gpu" for backend, has in has_gpu.items() if has})
 
 
+def multiplying_at(place: Place, kernel: Kernel) -> Iterator[Kernel]:
+    """A kernel that uses MLX's matrix products, with what they do there declared."""
+    architecture = str(mx.device_info().get("architecture", "")) if place.backend == "metal" else ""
+    kernel = replace(kernel, precision=(*kernel.precision, *of_hardware(place.backend)))
+    return in_float32_only(kernel, of_mlx_float32_products(place.backend, architecture))
+
+
 def on(device: str, function: Callable[..., Any]) -> Callable[..., Any]:
     """MLX's arrays have no device: an operation runs wherever the stream is when it is called."""
 
@@ -76,4 +84,4 @@ CPU_KERNELS = tuple(replace(kernel, function=on("cpu", kernel.function)) for ker
 def kernels(place: Place) -> Iterator[Kernel]:
     if device := device_at(place):
         for kernel in (*_KERNELS, Kernel("mlx-muon", "polar_express", muon, "mlx")):
-            yield replace(kernel, function=on(device, kernel.function))
+            yield from multiplying_at(place, replace(kernel, function=on(device, kernel.function)))

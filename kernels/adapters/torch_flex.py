@@ -5,8 +5,9 @@ from collections.abc import Callable, Iterator
 from dataclasses import replace
 
 import torch
-from torch.nn.attention.flex_attention import create_block_mask, flex_attention
+from packaging.version import Version
 
+from goldref.kernels.adapters.declarations import of_torch_products
 from goldref.kernels.adapters.place import Place
 from goldref.kernels.backend import Kernel
 from goldref.kernels.shapes import sdpa_shape
@@ -14,9 +15,13 @@ from goldref.kernels.shapes import sdpa_shape
 #: Each shape and each set of options is traced anew, and for the fused kernel built by a C++ or Triton compiler.
 _TRACED = "(?!edge-|heads-|one-key-D|.*-(scale|grouped)$).*"
 _COMPILED = "normal|peaked|values-.*|causal-window-softcap|empty-rows|nan-query-Lk70|scores-largest|outliers"
+#: The first torch whose Dynamo has `recompile_limit`.
+_OLDEST_TORCH = (2, 7)
 
 
 def sdpa_through(attend: Callable[..., torch.Tensor]) -> Callable[..., torch.Tensor]:
+    from torch.nn.attention.flex_attention import create_block_mask
+
     def sdpa(
         q: torch.Tensor,
         k: torch.Tensor,
@@ -57,8 +62,11 @@ def sdpa_through(attend: Callable[..., torch.Tensor]) -> Callable[..., torch.Ten
 
 
 def kernels(place: Place) -> Iterator[Kernel]:
-    if device := place.device({"cpu": "cpu", "cuda": "cuda"}):
+    is_recent = Version(torch.__version__).release >= _OLDEST_TORCH
+    if is_recent and (device := place.device({"cpu": "cpu", "cuda": "cuda"})):
+        from torch.nn.attention.flex_attention import flex_attention
+
         unfused = Kernel("torch-flex", "sdpa", sdpa_through(flex_attention), "torch", device, quick_cases=_TRACED)
         fused = sdpa_through(torch.compile(flex_attention, dynamic=False, fullgraph=True))
-        yield unfused
+        yield replace(unfused, precision=of_torch_products(place.backend))
         yield replace(unfused, name="torch-flex-compiled", function=fused, quick_cases=_COMPILED)

@@ -3,9 +3,11 @@
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from importlib import import_module
+from typing import Any
 
 import torch
 
+from goldref.kernels.adapters.declarations import of_hardware
 from goldref.kernels.adapters.place import TORCH_DEVICES, Place
 from goldref.kernels.adapters.restrictions import Triple, repeated_triple
 from goldref.kernels.backend import Kernel
@@ -27,7 +29,10 @@ def muon_on_a_copy(x: torch.Tensor, *, coefficients: Sequence[Triple], norm_scal
 
 def kernels(place: Place) -> Iterator[Kernel]:
     if (device := place.device(TORCH_DEVICES)) and hasattr(torch.optim, "Muon"):
-        kernel = Kernel("torch-muon", "polar_express", muon, "torch", device, precision=_PRECISION)
+        # cuBLAS adds its slices in the type of the product, which here is not that of the input.
+        slices = ({"partial_sums": "bfloat16"},) if place.backend == "cuda" else ()
+        precision: tuple[Any, ...] = (*_PRECISION, *of_hardware(place.backend), *slices)
+        kernel = Kernel("torch-muon", "polar_express", muon, "torch", device, precision=precision)
         yield (kernel := replace(kernel, conventions={"epsilon": "clamp"}))
         # Its writing to a bfloat16 input fails every case, which would hide any other fault.
         yield replace(kernel, name="torch-muon-on-a-copy", function=muon_on_a_copy, dtypes=("bfloat16",))

@@ -9,6 +9,7 @@ from typing import Any
 import torch
 from torch.nn.attention import SDPBackend, sdpa_kernel
 
+from goldref.kernels.adapters.declarations import of_hardware, of_torch_efficient_attention, of_torch_products
 from goldref.kernels.adapters.place import TORCH_DEVICES, Place
 from goldref.kernels.backend import Kernel
 
@@ -71,7 +72,9 @@ _SDPA_BACKENDS = {
 def kernels(place: Place) -> Iterator[Kernel]:
     if device := place.device(TORCH_DEVICES):
         product, attention = (replace(kernel, device=device) for kernel in CPU_KERNELS)
-        yield from (product, attention)
+        yield replace(product, precision=of_torch_products(place.backend))
+        yield replace(attention, precision=of_torch_efficient_attention(place.backend))
         for name, (backend, devices) in _SDPA_BACKENDS.items():
             if device in devices:
-                yield replace(attention, name=f"torch-{name}", function=sdpa_by(backend))
+                precision = (of_torch_efficient_attention if name == "efficient" else of_hardware)(place.backend)
+                yield replace(attention, name=f"torch-{name}", function=sdpa_by(backend), precision=precision)

@@ -10,6 +10,7 @@ from transformers import DynamicCache, Qwen3MoeConfig, Qwen3NextConfig, logging
 from transformers.models.qwen3_moe import modeling_qwen3_moe as qwen3_moe
 from transformers.models.qwen3_next import modeling_qwen3_next as qwen3_next
 
+from goldref.kernels.adapters.declarations import of_hardware, of_torch_products
 from goldref.kernels.adapters.place import TORCH_DEVICES, Place
 from goldref.kernels.adapters.restrictions import require_usual_scale
 from goldref.kernels.backend import Kernel
@@ -121,12 +122,14 @@ def kernels(place: Place) -> Iterator[Kernel]:
         "recurrent": qwen3_next.torch_recurrent_gated_delta_rule,
         "chunked": qwen3_next.torch_chunk_gated_delta_rule,
     }
+    kernel, products = partial(Kernel, framework="torch", device=device), of_torch_products(place.backend)
+    in_float32 = of_hardware(place.backend)
     for form, rule in rules.items():
-        yield Kernel(f"transformers-{form}", "delta_rule", partial(delta_rule, rule), "torch", device)
-    yield Kernel("transformers", "gdn_layer", gdn_layer, "torch", device, conventions={"conv_state": "CW"})
+        yield kernel(f"transformers-{form}", "delta_rule", partial(delta_rule, rule), precision=in_float32)
+    yield kernel("transformers", "gdn_layer", gdn_layer, precision=products, conventions={"conv_state": "CW"})
     # It adds each expert's share straight into the output.
-    narrow_sum = ({"sites": {"mixture": "input"}},)
-    yield Kernel("transformers-eager", "moe", partial(moe, "eager"), "torch", device, precision=narrow_sum)
+    narrow_sum = {"sites": {"mixture": "input"}}
+    yield kernel("transformers-eager", "moe", partial(moe, "eager"), precision=(narrow_sum, *products))
     # torch's grouped product wants rows of whole 16-byte words.
     aligned = {"H": "multiple of 8", "I": "multiple of 8"}
-    yield Kernel("transformers-grouped", "moe", partial(moe, "grouped_mm"), "torch", device, limits=aligned)
+    yield kernel("transformers-grouped", "moe", partial(moe, "grouped_mm"), precision=products, limits=aligned)
