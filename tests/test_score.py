@@ -23,7 +23,8 @@ def test_the_quick_tier_catches(fault):
     subject = declare(fault.op, fault.build(), framework=fault.framework)
     cases = [case for case in subject.op.cases() if fault.dtype in case.dtypes and subject.takes_on(case)]
     cases.sort(key=lambda case: case.kind != fault.kind)
-    assert any(judge(subject, case, fault.dtype, seed=0).verdict is Verdict.FAIL for case in cases)
+    results = (judge(subject, case, fault.dtype, seed=0) for case in cases)
+    assert any(result.verdict is Verdict.FAIL and not result.advisory for result in results)
 
 
 @pytest.mark.parametrize("seed", [1000, 1001, 1002])
@@ -43,10 +44,24 @@ def test_the_usual_rules_fail_a_gross_fault_and_pass_a_right_product():
 
 
 def test_a_miss_or_too_few_right_diagnoses_miss_the_target():
-    right = {"failures": 3, "kind": "range", "is_right": True, "diagnosis": ""}
+    right = {"failures": 3, "advisories": 0, "kind": "range", "is_right": True, "diagnosis": ""}
     assert summarise({"fault a": right})[1]
     assert not summarise({"fault a": right, "fault b": right | {"failures": 0}})[1]
     assert not summarise({"fault a": right, "fault b": right | {"is_right": False}})[1]
+
+
+def test_an_advisory_is_no_catch():
+    advised = {"failures": 0, "advisories": 2, "kind": None, "is_right": False, "diagnosis": "None"}
+    text, is_met = summarise({"fault a": advised})
+    assert "caught: 0 of 1 planted faults; only an advisory shows 1" in text
+    assert not is_met
+
+
+def test_an_advisory_is_no_false_alarm():
+    found = honest_round([x for x in HONEST if x.name == "sdpa-gpu-flash-2"], "bfloat16", seed=1000)
+    text, is_met = summarise({"honest sdpa bfloat16 1000": found})
+    assert is_met, text
+    assert {"scale-negative", "scores-largest"} <= set(found["advisories"]["sdpa-gpu-flash-2"])
 
 
 def test_the_command():

@@ -15,21 +15,21 @@ def _group(records, heading):
 
 
 def _faults(faults):
-    """An advisory is no catch. A fault that only an advisory shows is counted apart, and is not a miss either."""
+    """An advisory fails no run, so it is no catch."""
     caught = {name: x for name, x in faults.items() if x["failures"]}
     advised = [name for name, x in faults.items() if x["advisories"] and name not in caught]
     missed = [name for name in faults if name not in caught and name not in advised]
     right = sum(x["is_right"] for x in caught.values())
     unknown = Counter(x["is_right"] for x in caught.values() if x["kind"] == "unknown")
     lines = [
-        f"caught: {len(caught)} of {len(faults)} planted faults; only an advisory shows {len(advised)} more",
-        *(f"  only an advisory: {name}" for name in advised),
+        f"caught: {len(caught)} of {len(faults)} planted faults; only an advisory shows {len(advised)}",
+        *(f"  ONLY AN ADVISORY {name}" for name in advised),
         *(f"  MISSED {name}" for name in missed),
         f"first diagnosis: {right} right ({unknown[True]} of them `unknown`, for a fault of no kind), "
         f"{unknown[False]} unknown, {len(caught) - right - unknown[False]} of another kind",
         *(f"  {name}: {x['diagnosis']}" for name, x in caught.items() if not x["is_right"]),
     ]
-    return lines, not missed and right >= LEAST_RIGHT * len(caught)
+    return lines, len(caught) == len(faults) and right >= LEAST_RIGHT * len(faults)
 
 
 def _honest(rounds):

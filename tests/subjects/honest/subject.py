@@ -19,7 +19,7 @@ class Subject:
     @property
     def costly(self):
         """Whether it compiles at every shape or needs budgets of its own, so that CI gives it fewer seeds."""
-        return self.framework == "jax" or bool(self.precision) or self.dtypes == HALVES
+        return self.framework == "jax" or bool(self.precision) or "float32" not in self.dtypes
 
 
 def subjects_of(op):
