@@ -2,6 +2,7 @@
 
 import math
 import re
+from fnmatch import fnmatchcase
 from functools import cached_property
 from itertools import product
 
@@ -45,7 +46,8 @@ class BackendStation(Station):
     def _plan(self, op: Op, subjects: dict[Subject, Kernel]) -> Plan:
         cases, is_quick = op.cases(self._tier), self._tier == "quick"
         rotates = is_quick and op.name in self._device.rotated
-        due = [case for case in cases if not (case.is_echo and is_quick and self._device.emulated)]
+        variants = {x for x in cases if any(fnmatchcase(x.id, glob) for glob in self._device.shape_variants)}
+        due = [x for x in cases if x in variants or not (x.is_echo and is_quick and self._device.emulated)]
         turns = rotate(due, [d for d in DTYPES if any(d in x.dtypes for x in subjects)]) if rotates else {}
         tests, left_out = [], 0
         for dtype in DTYPES:

@@ -3,17 +3,37 @@
 import ctypes
 import os
 from collections.abc import Callable, Mapping, Sequence
+from contextlib import AbstractContextManager, nullcontext
 from dataclasses import replace
 from typing import Any
 
-from goldref.kernels.backend import Backend, BackendUnavailableError, Device, Kernel
+from goldref.kernels.backend import Backend, BackendUnavailableError, Device, Kernel, ModelCheck
+from goldref.kernels.cuda.gpus import Gpu, emulated_gpu
 from goldref.kernels.gdn_layer import compose
 
 EMULATE_HINT = "or pass --emulate to run the same kernels through Triton's interpreter"
+STOCK_INTERPRETER = (
+    "TRITON_INTERPRET is set, and the stock interpreter's bfloat16 is broken: it adds and multiplies the bit patterns. "
+    "Unset it and use --backend cuda --emulate, which runs a repaired one with a GPU's own arithmetic"
+)
 #: Multiply-adds of the largest case to interpret.
 MAX_EMULATED_WORK = {"matmul": 1e8, "sdpa": 3e7, "delta_rule": 1e7, "moe": 3e7, "polar_express": 1e8, "gdn_layer": 2e4}
 #: The interpreter's cost is per operation on a tile, so even small cases add up to more than a CI run can spare.
 ROTATED = ("matmul", "delta_rule", "moe", "polar_express", "gdn_layer")
+#: Long sums of one sign or with a large common part, which show how tensor cores cut each product.
+SHAPE_VARIANTS = (
+    "matmul/positive-on-*",
+    "matmul/graded-rows-on-*",
+    "matmul/subnormal-*-on-whole-tiles",
+    "sdpa/scores-above-65504-on-*",
+    "sdpa/common-shift-64-on-*",
+    "sdpa/large-products-on-*",
+    "sdpa/large-flat-values-on-*",
+    "sdpa/peaked-on-*",
+    "delta_rule/one-repeated-key-on-*",
+    "moe/positive-on-*",
+    "polar_express/gentle-on-*",
+)
 #: Each worker's CUDA context takes about half a GiB, and `-n auto` on a large host would fill the card with them.
 WORKERS_PER_GPU = 16
 #: Switches of `torch.backends.cuda.matmul`. They change the baselines, and never the Triton kernels.
@@ -60,6 +80,7 @@ class CudaBackend(Backend):
 
     def __init__(self) -> None:
         self._device: str | None = None
+        self._emulated: Gpu | None = None
 
     def max_workers(self, *, emulate: bool) -> int | None:
         if emulate:
@@ -74,15 +95,13 @@ class CudaBackend(Backend):
         import triton
 
         if triton.knobs.runtime.interpret:
-            raise BackendUnavailableError(
-                "TRITON_INTERPRET is set, and the stock interpreter gets bfloat16 wrong: unset it. "
-                "--emulate runs a repaired one"
-            )
+            raise BackendUnavailableError(STOCK_INTERPRETER)
         libraries = {"torch": str(torch.__version__), "triton": triton.__version__}
-        if emulate:
+        self._emulated = emulated_gpu() if emulate else None
+        if self._emulated:
             self._device = "cpu"
-            limits: dict[str, Any] = {"max_work": MAX_EMULATED_WORK, "rotated": ROTATED}
-            return Device("CPU, with sm_90's tiles", "Triton's interpreter", True, libraries, **limits)
+            name = f"{self._emulated.name} (sm_{self._emulated.arch}) on the CPU"
+            return Device(name, "Triton's interpreter", True, libraries, {}, MAX_EMULATED_WORK, ROTATED, SHAPE_VARIANTS)
 
         index = _claim_gpu(worker)
         self._device = f"cuda:{index}"
@@ -94,26 +113,46 @@ class CudaBackend(Backend):
     def _on_device(self, function: Callable[..., Any]) -> Callable[..., Any]:
         if self._device is None:
             raise RuntimeError("the cuda backend must be opened first")
-        if self._device != "cpu":
+        if not self._emulated:
             return function
         from goldref.kernels.cuda.emulator import emulated
 
-        return emulated(function)
+        return emulated(function, self._emulated)
 
     def self_test(self) -> None:
         from goldref.kernels.cuda.self_test import check_primitives
 
         self._on_device(check_primitives)(self._device)
 
+    def importing(self) -> AbstractContextManager[object]:
+        if not self._emulated:
+            return nullcontext()
+        from goldref.kernels.cuda.emulator import emulating
+
+        return emulating(self._emulated)
+
     def host(self, kernel: Kernel) -> Kernel:
-        device = "cpu" if self._device == "cpu" else kernel.device or self._device
-        return replace(kernel, function=self._on_device(kernel.function), device=device)
+        function = self._on_device(kernel.function)
+        if kernel.framework == "torch":
+            return replace(kernel, function=function, device="cpu" if self._emulated else kernel.device or self._device)
+        if self._emulated and kernel.framework != "numpy":
+            raise BackendUnavailableError(
+                f"the cuda emulator runs Triton kernels that are launched from torch, not from {kernel.framework}; "
+                "drop --emulate and use a GPU"
+            )
+        # NumPy arrays stay on the host, and the kernel copies them itself.
+        return replace(kernel, function=function)
+
+    def compare_with_model(self) -> Sequence[ModelCheck]:
+        from goldref.kernels.cuda.measure_cores import compare
+
+        return self._on_device(compare)(self._device)
 
     def kernels(self) -> Sequence[Kernel]:
         from goldref.kernels.cuda import attention, delta_rule, gdn_graph, gdn_layer, matmul, moe, polar_express
 
         def kernel(name: str, op: str, function: Callable[..., Any], **declared: Any) -> Kernel:
-            return Kernel(name, op, self._on_device(function), "torch", self._device, deterministic=True, **declared)
+            return self.host(Kernel(name, op, function, "torch", deterministic=True, **declared))
 
         def by_dtype(whole: Kernel) -> list[Kernel]:
             """Float32 products run on the ordinary cores and half ones on tensor cores, whose sums truncate."""

@@ -44,5 +44,5 @@ def tanh(x: tl.tensor) -> tl.tensor:
     series = tl.fma(square, series, 2 / 15)
     series = tl.fma(square, series, -1 / 3)
     falling = tl.exp(-2 * tl.abs(x))
-    magnitude = (1 - falling) / (1 + falling)
+    magnitude = tl.div_rn(1 - falling, 1 + falling)  # `/` would add 2 ulp.
     return tl.where(square < 0.125, tl.fma(x * square, series, x), tl.where(x < 0, -magnitude, magnitude))

@@ -7,6 +7,7 @@ import triton
 import triton.language as tl
 
 from goldref.kernels.backend import SelfTestError
+from goldref.kernels.cuda.gpus import nearest_gpu
 from goldref.kernels.cuda.tiles import launch_options
 
 SIZE = tl.constexpr(16)
@@ -30,9 +31,10 @@ def square_kernel(x: tl.tensor, out: tl.tensor, PRECISION: tl.constexpr) -> None
 
 @triton.jit
 def last_index_kernel(out: tl.tensor, count: tl.tensor) -> None:
+    last = 0
     for index in range(count):
-        if index % 1000 == 0:
-            tl.store(out, index)
+        last = index
+    tl.store(out, last)
 
 
 def _square(x: torch.Tensor, precision: str, device: str) -> torch.Tensor:
@@ -44,7 +46,8 @@ def _square(x: torch.Tensor, precision: str, device: str) -> torch.Tensor:
 def _probes(device: str) -> Iterator[tuple[str, torch.Tensor, torch.Tensor]]:
     """(What was tried, the result, the right result), the last computed by torch on the host."""
     size = SIZE.value
-    for dtype in (torch.bfloat16, torch.float16):
+    has_bfloat16 = nearest_gpu(triton.runtime.driver.active.get_current_target().arch).has_bfloat16
+    for dtype in (torch.bfloat16, torch.float16) if has_bfloat16 else (torch.float16,):
         # Quarter steps from 1 reach ties in both directions; the last value is a float16 subnormal.
         x = 1 + torch.arange(size) * torch.finfo(dtype).eps / 4
         x[-1] = 3 * 2.0**-24
@@ -57,7 +60,8 @@ def _probes(device: str) -> Iterator[tuple[str, torch.Tensor, torch.Tensor]]:
 
     fine = torch.eye(size) * (1 + 2.0**-20)
     yield "a float32 dot", _square(fine, "ieee", device), fine * fine
-    yield "a tf32 dot", _square(fine, "tf32", device), torch.eye(size)
+    if has_bfloat16:
+        yield "a tf32 dot", _square(fine, "tf32", device), torch.eye(size)
 
     last = torch.zeros(1, dtype=torch.int32, device=device)
     last_index_kernel[(1,)](last, 70_001, **launch_options())

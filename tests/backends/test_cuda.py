@@ -15,6 +15,7 @@ import triton.language as tl
 from goldref.kernels.backend import BackendUnavailableError, SelfTestError
 from goldref.kernels.cuda import backend, emulator
 from goldref.kernels.cuda.attention import sdpa
+from goldref.kernels.cuda.emulator import launch
 from goldref.kernels.cuda.matmul import matmul_tf32
 from goldref.kernels.cuda.primitives import tanh
 
@@ -89,7 +90,7 @@ def test_the_emulator_passes_its_self_test_and_leaves_triton_as_it_was(emulated_
     ("repair", "probe"), [("cast_impl", "cast to torch.bfloat16"), ("binary_op", "sum"), ("create_dot", "tf32 dot")]
 )
 def test_the_self_test_notices_a_missing_repair(emulated_backend, monkeypatch, repair, probe):
-    monkeypatch.delitem(emulator.REPAIRS, repair)
+    monkeypatch.delitem(launch.REPAIRS, repair)
     with pytest.raises(SelfTestError, match=probe):
         emulated_backend.self_test()
 
@@ -166,5 +167,5 @@ def test_a_baseline_computes_what_the_kernel_does(emulated_backend, op, arrays, 
 def test_the_shortcuts_change_no_bit(emulated_backend, monkeypatch, op, arrays, options):
     kernel = next(kernel for kernel in emulated_backend.kernels() if kernel.op == op)
     fast = kernel.function(*arrays, **options)
-    monkeypatch.setattr(emulator, "SHORTCUTS", ())
+    monkeypatch.setattr(launch, "SHORTCUTS", ())
     torch.testing.assert_close(kernel.function(*arrays, **options), fast, rtol=0, atol=0)

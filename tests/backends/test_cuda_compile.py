@@ -1,7 +1,9 @@
 """Every Triton kernel through the real compiler, launched by its own host code with the tiles that a GPU would get."""
 
 import importlib
+import itertools
 import pkgutil
+import re
 from functools import cache
 
 import pytest
@@ -18,6 +20,7 @@ from goldref.kernels.cuda.delta_rule import chunked_delta_rule, recurrent_delta_
 from goldref.kernels.cuda.emulator import compiling
 from goldref.kernels.cuda.gdn_layer import conv, gated_norm, gates
 from goldref.kernels.cuda.matmul import matmul, matmul_tf32
+from goldref.kernels.cuda.measure_cores import compare
 from goldref.kernels.cuda.moe import moe
 from goldref.kernels.cuda.polar_express import polar_express
 from goldref.kernels.cuda.self_test import check_primitives
@@ -115,7 +118,7 @@ def test_compiles_to_a_cubin_that_fits_and_keeps_its_precision(arch, launch):
 
 def test_no_kernel_is_left_out():
     package = goldref.kernels.cuda
-    modules = [m.name for m in pkgutil.iter_modules(package.__path__) if m.name != "self_test"]
+    modules = [m.name for m in pkgutil.iter_modules(package.__path__) if m.name not in ("self_test", "measure_cores")]
     names = {name for module in modules for name in vars(importlib.import_module(f"{package.__name__}.{module}"))}
     launched = {kernel.name for launch, *sizes in MODEL_SIZED for kernel in compiled(80, launch, "float32", *sizes)}
     assert launched == {name for name in names if name.endswith("_kernel")}
@@ -125,6 +128,19 @@ def test_the_self_test_compiles():
     with compiling(80) as kernels, pytest.raises(SelfTestError):  # Nothing runs, so every probe is wrong.
         check_primitives("cpu")
     assert {kernel.name for kernel in kernels} == {"cast_and_add_kernel", "square_kernel", "last_index_kernel"}
+
+
+@pytest.mark.parametrize(("arch", "instructions"), [(80, {"mma.sync"}), (90, {"mma.sync", "wgmma.mma_async"})])
+def test_the_comparison_with_the_model_reaches_each_tensor_core_instruction(arch, instructions):
+    with compiling(arch) as kernels:
+        checks = compare("cpu")
+    assert all(check.differing for check in checks)  # Nothing ran.
+    found = {
+        x
+        for kernel in kernels
+        for x in re.findall(r"(mma.sync|wgmma.mma_async)\S*\.(\w+f\d\d|f16)\.\2", kernel.asm["ptx"])
+    }
+    assert found == set(itertools.product(instructions, ("f16", "bf16", "tf32")))
 
 
 @pytest.mark.parametrize("arch", SHARED_MEMORY)

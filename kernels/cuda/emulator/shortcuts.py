@@ -1,20 +1,14 @@
 """Speed for Triton's interpreter, which spends most of its time rebuilding types. Nothing here changes a result."""
 
-import functools
 from collections.abc import Callable, Hashable
 from dataclasses import replace
 from typing import Any
 
-import numpy as np
 import triton.language as tl
 from triton.language.semantic import TritonSemantic
 from triton.runtime import interpreter
 
-_scalar_dtype = functools.cache(interpreter._get_np_dtype)
-
-
-def numpy_dtype(dtype: tl.dtype) -> np.dtype:
-    return np.dtype(np.uint64) if dtype.scalar.is_ptr() else _scalar_dtype(dtype.scalar)
+from goldref.kernels.cuda.emulator.handles import numpy_dtype
 
 
 def _remembered(construct: Callable[..., None], key: Callable[..., Hashable]) -> Callable[..., None]:
