@@ -2,7 +2,7 @@
 
 import sys
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
-from contextlib import AbstractContextManager, contextmanager
+from contextlib import AbstractContextManager, contextmanager, suppress
 from dataclasses import dataclass, replace
 from functools import cache
 from importlib import import_module
@@ -139,11 +139,13 @@ class _Extended(Backend):
     def kernels(self) -> Sequence[Kernel]:
         kernels = list(self.base.kernels())
         for point in self.additions:
-            with _blaming(point):
+            with _blaming(point), self.importing():
                 for kernel in _kernels_of(point.load()):
                     require_choice("op", kernel.op, OPS)
                     if any((kernel.name, kernel.op) == (other.name, other.op) for other in kernels):
                         raise ValueError(f"{self.name} already has a {kernel.op} kernel named {kernel.name}")
+                    with suppress(BackendUnavailableError):  # One that is registered here may emulate itself.
+                        kernel = self.host(kernel)
                     kernels.append(replace(kernel, library=_package(point)) if kernel.library == "goldref" else kernel)
         return kernels
 

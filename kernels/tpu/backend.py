@@ -2,9 +2,12 @@
 
 import os
 from collections.abc import Callable, Mapping, Sequence
+from dataclasses import replace
 from importlib.metadata import version
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
+
+from platformdirs import user_cache_path
 
 from goldref.kernels.backend import Backend, BackendUnavailableError, Device, Kernel
 
@@ -27,6 +30,17 @@ def has_tpu() -> bool:
         vendor.read_text().strip() == GOOGLE and vendor.with_name("device").read_text().strip() in TPU_CHIPS
         for vendor in PCI_DEVICES.glob("*/vendor")
     )
+
+
+def keep_compiled_programs() -> None:
+    """The quick tier compiles thousands, and a run in several parts would start afresh in each."""
+    import jax
+
+    if not jax.config.jax_compilation_cache_dir:
+        jax.config.update("jax_compilation_cache_dir", str(user_cache_path("goldref") / "tpu"))
+    # By default JAX keeps only those that took a second, and most of these take less.
+    if "JAX_PERSISTENT_CACHE_MIN_COMPILE_TIME_SECS" not in os.environ:
+        jax.config.update("jax_persistent_cache_min_compile_time_secs", 0)
 
 
 class TpuBackend(Backend):
@@ -56,6 +70,7 @@ class TpuBackend(Backend):
         settings = {name: os.environ[name] for name in ("XLA_FLAGS", "LIBTPU_INIT_ARGS") if name in os.environ}
         if emulate:
             return Device("Pallas interpreter", "XLA on the CPU", True, libraries, settings, MAX_WORK, ROTATED)
+        keep_compiled_programs()
         try:
             chip = jax.devices("tpu")[0]
         except RuntimeError as error:
@@ -69,6 +84,13 @@ class TpuBackend(Backend):
         from goldref.kernels.tpu.self_test import check_primitives
 
         check_primitives(self.target)
+
+    def host(self, kernel: Kernel) -> Kernel:
+        if not self.target.interpret:
+            return kernel
+        from goldref.kernels.tpu.hosting import interpreted
+
+        return replace(kernel, function=interpreted(kernel.function), device=None)
 
     def kernels(self) -> Sequence[Kernel]:
         from goldref.kernels.tpu.catalog import kernels_for

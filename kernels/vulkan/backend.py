@@ -2,12 +2,13 @@
 
 import os
 from collections.abc import Sequence
-from contextlib import suppress
+from contextlib import AbstractContextManager, suppress
 from dataclasses import replace
-from functools import partial
+from functools import partial, wraps
 from importlib.metadata import version
 from pathlib import Path
 from typing import Any
+from unittest.mock import patch
 
 from goldref.kernels.backend import Backend, BackendUnavailableError, Device, Kernel
 from goldref.kernels.vulkan.attention import sdpa
@@ -22,6 +23,8 @@ from goldref.kernels.vulkan.self_test import self_test
 from goldref.kernels.vulkan.source import SHADERS
 
 EMULATED_MAX_WORK = {"matmul": 3e8, "sdpa": 3e8, "delta_rule": 1e8, "moe": 3e8, "polar_express": 3e8, "gdn_layer": 1e8}
+#: Each worker holds a device and buffers of its own, and `-n auto` on a large host would fill the card with them.
+WORKERS_PER_GPU = 8
 #: Environment variables that choose the driver or change the code that lavapipe generates.
 SETTINGS = ("VK_DRIVER_FILES", "VK_ICD_FILENAMES", "LP_NATIVE_VECTOR_WIDTH")
 
@@ -40,8 +43,8 @@ def vulkan_adapters() -> list[Any]:
     return [adapter for adapter in wgpu.gpu.enumerate_adapters_sync() if adapter.info["backend_type"] == "Vulkan"]
 
 
-def choose_adapter(adapters: Sequence[Any], *, emulate: bool, worker: int) -> Any:
-    """A software adapter to emulate, or else the worker's turn among the GPUs of one model, discrete if any is."""
+def usable_adapters(adapters: Sequence[Any], *, emulate: bool) -> list[Any]:
+    """A software adapter to emulate, or else the GPUs of one model, discrete if any is."""
     software = [adapter for adapter in adapters if adapter.info["adapter_type"] == "CPU"]
     hardware = [adapter for adapter in adapters if adapter.info["adapter_type"] != "CPU"]
     if emulate:
@@ -50,7 +53,7 @@ def choose_adapter(adapters: Sequence[Any], *, emulate: bool, worker: int) -> An
                 "no software Vulkan driver to emulate on: install lavapipe (Debian's mesa-vulkan-drivers, "
                 "or conda-forge's mesa-lavapipe with libvulkan-loader)"
             )
-        return software[0]
+        return software[:1]
     if not hardware:
         found = f" ({software[0].info['device']} is software, not hardware)" if software else ""
         raise BackendUnavailableError(
@@ -60,8 +63,12 @@ def choose_adapter(adapters: Sequence[Any], *, emulate: bool, worker: int) -> An
         )
     # The header names one device, so no worker may be judged on another kind.
     best = min(hardware, key=lambda adapter: adapter.info["adapter_type"] != "DiscreteGPU")
-    alike = [adapter for adapter in hardware if adapter.info["device"] == best.info["device"]]
-    return alike[worker % len(alike)]
+    return [adapter for adapter in hardware if adapter.info["device"] == best.info["device"]]
+
+
+def choose_adapter(adapters: Sequence[Any], *, emulate: bool, worker: int) -> Any:
+    usable = usable_adapters(adapters, emulate=emulate)
+    return usable[worker % len(usable)]
 
 
 class VulkanBackend(Backend):
@@ -71,6 +78,7 @@ class VulkanBackend(Backend):
     def __init__(self, shaders: Path = SHADERS) -> None:
         self._shaders = shaders
         self._gpu: Gpu | None = None
+        self._adapter: Any = None
 
     @property
     def gpu(self) -> Gpu:
@@ -78,8 +86,12 @@ class VulkanBackend(Backend):
             raise RuntimeError("the vulkan backend has no device until open() is called")
         return self._gpu
 
+    def max_workers(self, *, emulate: bool) -> int | None:
+        # Listing the adapters opens none of them.
+        return None if emulate else WORKERS_PER_GPU * len(usable_adapters(vulkan_adapters(), emulate=False))
+
     def open(self, *, emulate: bool, worker: int = 0) -> Device:
-        adapter = choose_adapter(vulkan_adapters(), emulate=emulate, worker=worker)
+        adapter = self._adapter = choose_adapter(vulkan_adapters(), emulate=emulate, worker=worker)
         try:
             self._gpu = Gpu(adapter, self._shaders)
         except RuntimeError as error:
@@ -97,6 +109,20 @@ class VulkanBackend(Backend):
 
     def self_test(self) -> None:
         self_test(self.gpu)
+
+    def importing(self) -> AbstractContextManager[object]:
+        """Whatever adapter a kernel asks wgpu for, it gets the one that the header names."""
+        import wgpu
+
+        return patch.object(wgpu.gpu, "request_adapter_sync", lambda **preferences: self._adapter)
+
+    def host(self, kernel: Kernel) -> Kernel:
+        @wraps(kernel.function, updated=())
+        def run(*args: Any, **kwargs: Any) -> Any:
+            with self.importing():
+                return kernel.function(*args, **kwargs)
+
+        return replace(kernel, function=run)
 
     def kernels(self) -> Sequence[Kernel]:
         functions = {f.__name__: partial(f, self.gpu) for f in (matmul, sdpa, delta_rule, moe, polar_express)}

@@ -9,7 +9,7 @@ pytest.importorskip("mlx.core")
 
 import mlx.core as mx
 
-from goldref.kernels.backend import BackendUnavailableError
+from goldref.kernels.backend import BackendUnavailableError, Kernel
 from goldref.kernels.metal.backend import MetalBackend
 from tests.backends.metal_sources import needs_emulator
 
@@ -25,6 +25,12 @@ def backend():
 @pytest.fixture(scope="module")
 def kernels(backend):
     return {kernel.op: kernel.function for kernel in backend.kernels()}
+
+
+@needs_emulator
+def test_the_emulator_refuses_a_users_kernel(backend):
+    with pytest.raises(BackendUnavailableError, match="cannot run your kernel"):
+        backend.host(Kernel("theirs", "matmul", mx.matmul, "mlx"))
 
 
 def test_importing_the_backend_imports_no_framework():

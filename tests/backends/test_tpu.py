@@ -8,7 +8,7 @@ from types import SimpleNamespace
 import numpy as np
 import pytest
 
-from goldref.kernels.backend import BackendUnavailableError, SelfTestError
+from goldref.kernels.backend import BackendUnavailableError, Kernel, SelfTestError
 from goldref.kernels.tpu import backend
 from goldref.kernels.tpu.backend import TpuBackend
 from tests.backends import compile_tpu
@@ -97,6 +97,51 @@ def test_a_tpu_that_does_not_start_gives_the_reason(attach, settings, monkeypatc
 def test_a_tpu_gets_one_worker():
     assert TpuBackend().max_workers(emulate=False) == 1
     assert TpuBackend().max_workers(emulate=True) is None
+
+
+def test_a_tpu_keeps_its_compiled_programs(attach, settings, monkeypatch):
+    attach(backend.GOOGLE, "0x0063")
+    chip = SimpleNamespace(device_kind="TPU v5 lite", client=SimpleNamespace(platform_version="PJRT"))
+    monkeypatch.setattr(jax, "devices", {"tpu": [chip]}.get)
+    TpuBackend().open(emulate=False)
+    assert settings["jax_persistent_cache_min_compile_time_secs"] == 0
+
+
+@pytest.mark.parametrize("chosen", [False, True])
+def test_even_a_quick_compile_reaches_the_disk(tmp_path, chosen):
+    script = f"""
+import pathlib, jax
+from goldref.kernels.tpu import backend
+backend.user_cache_path = lambda name: pathlib.Path({str(tmp_path)!r})
+backend.keep_compiled_programs()
+jax.jit(lambda x: x + 1)(1)
+"""
+    variables = {"JAX_PLATFORMS": "cpu", "JAX_COMPILATION_CACHE_DIR": str(tmp_path / "chosen") if chosen else ""}
+    subprocess.run([sys.executable, "-c", script], cwd=tmp_path, env=os.environ | variables, check=True)
+    assert {path.parent.name for path in tmp_path.glob("*/*")} == {"chosen" if chosen else "tpu"}
+
+
+def test_a_users_pallas_call_is_interpreted_in_both_passes(emulated):
+    from jax.experimental import pallas as pl
+
+    def scale(x, factor):
+        def body(x_ref, out_ref):
+            out_ref[...] = x_ref[...] * factor
+
+        return pl.pallas_call(body, jax.ShapeDtypeStruct(x.shape, x.dtype))(x)
+
+    double = jax.custom_vjp(lambda x: scale(x, 2))
+    double.defvjp(lambda x: (scale(x, 2), None), lambda _, gradient: (scale(gradient, 3),))
+
+    def theirs(x, *, shift):
+        return jax.jit(double)(x) + shift
+
+    x = jax.numpy.ones((8, 128))
+    with pytest.raises(ValueError, match="interpret"):
+        theirs(x, shift=1)
+    hosted = emulated.host(Kernel("theirs", "matmul", theirs, "jax")).function
+    np.testing.assert_array_equal(hosted(x, shift=1), 3 * x)
+    np.testing.assert_array_equal(jax.grad(lambda x: hosted(x, shift=1).sum())(x), 3 * x)
 
 
 def test_self_test_passes(emulated):

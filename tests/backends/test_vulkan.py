@@ -8,7 +8,7 @@ from types import SimpleNamespace
 import numpy as np
 import pytest
 
-from goldref.kernels.backend import DTYPES, BackendUnavailableError, SelfTestError
+from goldref.kernels.backend import DTYPES, BackendUnavailableError, Kernel, SelfTestError
 from goldref.kernels.vulkan import attention, backend, gpu
 from goldref.kernels.vulkan.backend import VulkanBackend, choose_adapter
 from goldref.kernels.vulkan.delta_rule import WORKGROUPS
@@ -58,6 +58,22 @@ MIXED = [
 def test_workers_take_turns_over_the_gpus_that_the_header_names():
     assert [choose_adapter(MIXED, emulate=False, worker=worker).slot for worker in range(4)] == [1, 2, 1, 2]
     assert choose_adapter(MIXED[:2], emulate=False, worker=1).info["device"] == "small"
+
+
+def test_workers_are_limited_by_the_number_of_those_gpus(monkeypatch):
+    monkeypatch.setattr(backend, "vulkan_adapters", lambda: MIXED)
+    assert (VulkanBackend().max_workers(emulate=False), VulkanBackend().max_workers(emulate=True)) == (16, None)
+
+
+def test_a_users_kernel_gets_the_adapter_that_was_opened(vulkan, monkeypatch):
+    import wgpu
+
+    def theirs():
+        return wgpu.gpu.request_adapter_sync(power_preference="high-performance")
+
+    monkeypatch.setattr(wgpu.gpu, "request_adapter_sync", lambda **preferences: MIXED[2])
+    assert vulkan.host(Kernel("theirs", "matmul", theirs)).function().info["adapter_type"] == "CPU"
+    assert theirs() is MIXED[2]
 
 
 def test_emulation_uses_software_even_beside_hardware():
