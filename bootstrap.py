@@ -13,10 +13,25 @@ VENV = ROOT / ".venv"
 BACKENDS = ("cuda", "tpu", "metal", "vulkan")
 #: The version that the known failures were recorded with. The package itself takes a wide range.
 TORCH = "torch==2.13.0"
+#: Exits with the reason if the backend that it is given cannot be emulated here.
+PROBE = """
+import sys
+from goldref.registry import load_backend
+
+backend = load_backend(sys.argv[1])
+try:
+    backend.open(emulate=True)
+except RuntimeError as error:
+    print(error, file=sys.stderr)
+    sys.exit(3)
+backend.self_test()
+"""
+#: The probe's status when something is not installed. Any other failure is goldref's own, and must not be excused.
+MISSING = 3
 
 
 def run(program: str, *arguments: str) -> int:
-    print(f"\n$ {shlex.join([program, *arguments])}", flush=True)
+    print(f"\n$ {shlex.join([program, *('...' if x is PROBE else x for x in arguments)])}", flush=True)
     folder = VENV / ("Scripts" if os.name == "nt" else "bin")
     environment = os.environ | {"PATH": f"{folder}{os.pathsep}{os.environ['PATH']}"}
     return subprocess.run([folder / program, *arguments], cwd=ROOT, env=environment, check=False).returncode
@@ -48,7 +63,7 @@ def test(options: list[str]) -> int:
     for name in backends:
         # Emulating metal takes a C++ compiler and vulkan takes lavapipe, which pip cannot install. CI must have both.
         needs_system = name in ("metal", "vulkan") and not os.environ.get("CI")
-        if needs_system and run("python", "-P", "-m", "goldref.suite.device", name, "emulate"):
+        if needs_system and run("python", "-P", "-c", PROBE, name) == MISSING:
             left_out.append(name)
         else:
             statuses[f"{name}, emulated"] = run(*pytest, f"--backend={name}", "--emulate")

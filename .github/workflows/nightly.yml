@@ -75,7 +75,7 @@ jobs:
     strategy:
       fail-fast: false
       matrix:
-        name: [cpu, tests, adapters, score]
+        name: [cpu, tests, adapters, score, cuda-emulated-a100, lowest, triton36, triton37, triton38, triton39]
     env:
       NAME: ${{ matrix.name }}
       SEED: ${{ needs.seed.outputs.seed }}
@@ -93,6 +93,7 @@ jobs:
         run: |
           case $NAME in
             cpu) tox -e cpu -- --tier=full --seed="$SEED" --report="$REPORTS/cpu.json" ;;
+            cuda-*) tox -e "$NAME" -- --seed="$SEED" ;;
             tests) tox -e tests -- -m nightly ;;
             *) tox -e "$NAME" ;;
           esac
