@@ -12,7 +12,7 @@ import torch
 import triton
 import triton.language as tl
 
-from goldref.kernels.backend import BackendUnavailableError, SelfTestError
+from goldref.kernels.backend import BackendUnavailableError, Kernel, SelfTestError
 from goldref.kernels.cuda import backend, emulator
 from goldref.kernels.cuda.attention import sdpa
 from goldref.kernels.cuda.emulator import launch
@@ -51,6 +51,13 @@ def test_workers_spread_over_the_gpus(gpus, worker, index):
     assert sdpa in [kernel.function for kernel in cuda.kernels()]  # Not wrapped in the emulator.
 
 
+def test_a_users_kernel_goes_to_the_claimed_gpu_unless_it_names_one(gpus):
+    cuda = backend.CudaBackend()
+    cuda.open(emulate=False, worker=2)
+    hosted = [cuda.host(Kernel("theirs", "sdpa", sdpa, "torch", device)) for device in (None, "cuda:1")]
+    assert [(x.function, x.device) for x in hosted] == [(sdpa, "cuda:2"), (sdpa, "cuda:1")]
+
+
 def test_workers_are_limited_by_the_number_of_gpus(gpus, monkeypatch):
     cuda = backend.CudaBackend()
     assert (cuda.max_workers(emulate=False), cuda.max_workers(emulate=True), gpus.current) == (48, None, None)
@@ -73,7 +80,7 @@ def test_a_torch_without_cuda_is_explained(monkeypatch):
 
 def test_the_stock_interpreter_is_not_mistaken_for_hardware(gpus, monkeypatch):
     monkeypatch.setenv("TRITON_INTERPRET", "1")
-    with pytest.raises(BackendUnavailableError, match="TRITON_INTERPRET"):
+    with pytest.raises(BackendUnavailableError, match=r"bfloat16 is broken.*--backend cuda --emulate"):
         backend.CudaBackend().open(emulate=False)
 
 

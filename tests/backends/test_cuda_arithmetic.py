@@ -1,5 +1,7 @@
 """The emulator's dots have the chosen GPU's bits, and its approximate instructions their documented error."""
 
+import fnmatch
+
 import pytest
 
 pytest.importorskip("torch")
@@ -19,6 +21,8 @@ from goldref.kernels.cuda.gpus import GPU_VARIABLE, GPUS
 from goldref.kernels.cuda.measure_cores import compare
 from goldref.kernels.cuda.tiles import on_hopper
 from goldref.reference.tensor_cores import TENSOR_CORES
+from goldref.registry import OPS, load_op
+from goldref.suite.station import BackendStation
 
 TYPES = {"tf32": torch.float32} | {
     name: getattr(torch, name) for name in ("float16", "bfloat16", "float8_e4m3fn", "float8_e5m2")
@@ -203,8 +207,18 @@ def test_a_gpu_with_no_model_is_compared_with_the_nearest():
     assert "sm_72 has no model" in check.note
 
 
+def test_the_emulated_quick_tier_runs_the_chosen_shape_variants_and_no_others():
+    station = BackendStation("cuda", emulate=True, worker=0, tier="quick")
+    variants = {case.id for op in OPS for case in load_op(op).cases() if case.is_echo}
+    chosen = [fnmatch.filter(variants, pattern) for pattern in station.device().shape_variants]
+    assert all(chosen)
+    planned = {f"{op}/{test.case}" for op in OPS for test in station.plan(op).tests}
+    assert "sdpa/scores-above-65504-on-whole-tiles" in planned
+    assert planned & variants == set().union(*chosen)
+
+
 @pytest.mark.parametrize("gpu", ["a100", "h100"])
-def test_the_quick_tier_runs_and_passes_a_shape_that_shows_the_tensor_cores(monkeypatch, gpu):
+def test_the_shipped_kernels_pass_where_tensor_cores_lose_most(monkeypatch, gpu):
     monkeypatch.setenv(GPU_VARIABLE, gpu)
     cuda = CudaBackend()
     cuda.open(emulate=True)

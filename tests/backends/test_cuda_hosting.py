@@ -3,6 +3,7 @@
 import importlib
 import inspect
 import weakref
+from pathlib import Path
 
 import pytest
 
@@ -15,6 +16,7 @@ import goldref
 from goldref.kernels.backend import BackendUnavailableError, Kernel
 from goldref.kernels.cuda.backend import CudaBackend
 from goldref.kernels.cuda.gpus import GPU_VARIABLE
+from goldref.registry import load_backend
 
 
 @pytest.fixture(scope="module")
@@ -65,7 +67,7 @@ def test_an_autotuned_product_passes(cuda, users, dtype):
 def test_a_float32_product_at_the_default_precision_fails_unless_it_declares_tf32(cuda, users):
     def passes(*precision):
         kernel = hosted(cuda, users.gemm, precision=precision)
-        return goldref.check("matmul", kernel, dtype="float32", cases="golden-normal").passed
+        return goldref.check("matmul", kernel, dtype="float32", cases="golden-normal", diagnose=False).passed
 
     assert (passes(), passes("tf32", "tensor-core")) == (False, True)
 
@@ -78,6 +80,22 @@ def test_a_backward_pass_is_emulated_after_the_forward_call_has_returned(cuda, u
     node = weakref.ref(out.grad_fn.next_functions[0][0])
     del out
     assert node() is None
+
+
+def test_a_kernel_that_a_package_registers_is_hosted(tmp_path, monkeypatch):
+    package = tmp_path / "acme_gemm-1.0.dist-info"
+    package.mkdir()
+    (package / "METADATA").write_text("Name: acme-gemm\nVersion: 1.0\n")
+    (package / "entry_points.txt").write_text("[goldref.kernels]\ncuda = acme_gemm:KERNEL\n")
+    source = (Path(__file__).parent / "triton_users.py").read_text()
+    (tmp_path / "acme_gemm.py").write_text(
+        f"{source}\nimport goldref\nKERNEL = goldref.Kernel('acme', 'matmul', gemm, 'torch')"
+    )
+    monkeypatch.syspath_prepend(tmp_path)
+    extended = load_backend("cuda")
+    extended.open(emulate=True)
+    assert extended.framework == "torch"
+    assert goldref.check("matmul", extended.kernels()[-1], dtype="bfloat16", cases="golden-normal").passed
 
 
 def test_a_persistent_softmax(cuda, users):

@@ -1,47 +1,67 @@
 """Speed for Triton's interpreter, which spends most of its time rebuilding types. Nothing here changes a result."""
 
-from collections.abc import Callable, Hashable
+import functools
 from dataclasses import replace
 from typing import Any
 
+import numpy as np
 import triton.language as tl
 from triton.language.semantic import TritonSemantic
 from triton.runtime import interpreter
+from triton.runtime.interpreter import TensorHandle
 
 from goldref.kernels.cuda.emulator.handles import numpy_dtype
 
-
-def _remembered(construct: Callable[..., None], key: Callable[..., Hashable]) -> Callable[..., None]:
-    """An `__init__` that copies the attributes of the first object whose arguments had the same key."""
-    known: dict[Hashable, dict[str, Any]] = {}
-
-    def initialize(self: Any, *args: Any) -> None:
-        if (attributes := known.get(name := key(*args))) is None:
-            construct(self, *args)
-            known[name] = dict(vars(self))
-        else:
-            vars(self).update(attributes)
-
-    return initialize
+#: The attributes of the first type of each name and shape. They include `sides`, and those of a tensor of that type.
+_blocks: dict[tuple[str, tuple[int, ...]], dict[str, Any]] = {}
 
 
-def _block_key(element: tl.dtype, shape: Any) -> Hashable:
-    return element.name, *(getattr(size, "value", size) for size in shape)
+def _initialize_block(self: tl.block_type, element: tl.dtype, shape: Any, stock: Any = tl.block_type.__init__) -> None:
+    sides = tuple([getattr(size, "value", size) for size in getattr(shape, "values", shape)])
+    if (attributes := _blocks.get((element.name, sides))) is None:
+        stock(self, element, shape)
+        self.sides, self.of_tensor = sides, _tensor_attributes(self)
+        _blocks[element.name, sides] = dict(vars(self))
+    else:
+        vars(self).update(attributes)
 
 
-_initialize_empty_tensor = _remembered(lambda self, dtype, init=tl.tensor.__init__: init(self, None, dtype), str)
+def _tensor_attributes(type: tl.dtype, stock: Any = tl.tensor.__init__) -> dict[str, Any]:
+    stock(tensor := tl.tensor.__new__(tl.tensor), None, type)
+    return vars(tensor)
+
+
+_scalars: dict[str, dict[str, Any]] = {}
 
 
 def _initialize_tensor(self: tl.tensor, handle: Any, type: tl.dtype) -> None:
-    _initialize_empty_tensor(self, type)
-    self.handle = handle
+    attributes = getattr(type, "of_tensor", None) or _scalars.get(type.name)
+    if attributes is None:
+        attributes = _scalars[type.name] = _tensor_attributes(type)
+    vars(self).update(attributes, handle=handle)
 
 
-def _broadcast(
-    semantic: TritonSemantic, a: tl.tensor, b: tl.tensor, stock: Any = TritonSemantic.broadcast_impl_value
-) -> tuple[tl.tensor, tl.tensor]:
-    same = a.type.shape.values == b.type.shape.values if a.type.is_block() and b.type.is_block() else False
-    return (a, b) if same else stock(semantic, a, b)
+_common_shape = functools.cache(np.broadcast_shapes)
+
+
+def _stretched(x: tl.tensor, shape: tuple[int, ...]) -> tl.tensor:
+    data = np.empty(shape, x.handle.data.dtype)
+    data[...] = x.handle.data
+    return tl.tensor(TensorHandle(data, x.handle.dtype), tl.block_type(x.dtype, list(shape)))
+
+
+def _broadcast(semantic: TritonSemantic, a: tl.tensor, b: tl.tensor) -> tuple[tl.tensor, tl.tensor]:
+    left, right = getattr(a.type, "sides", ()), getattr(b.type, "sides", ())
+    if left == right:
+        return a, b
+    shape = _common_shape(left, right)
+    return a if left == shape else _stretched(a, shape), b if right == shape else _stretched(b, shape)
+
+
+def _cast(
+    semantic: TritonSemantic, x: tl.tensor, dtype: tl.dtype, *args: Any, stock: Any = TritonSemantic.cast, **kwargs: Any
+) -> tl.tensor:
+    return x if x.dtype.name == getattr(dtype, "name", None) else stock(semantic, x, dtype, *args, **kwargs)
 
 
 _builder = interpreter.interpreter_builder
@@ -50,7 +70,8 @@ _builder = interpreter.interpreter_builder
 SHORTCUTS = (
     (interpreter, "_get_np_dtype", numpy_dtype),
     (_builder, "options", replace(_builder.options, sanitize_overflow=False)),  # It discards the checks anyway.
-    (tl.block_type, "__init__", _remembered(tl.block_type.__init__, _block_key)),
+    (tl.block_type, "__init__", _initialize_block),
     (tl.tensor, "__init__", _initialize_tensor),
     (TritonSemantic, "broadcast_impl_value", _broadcast),
+    (TritonSemantic, "cast", _cast),
 )
