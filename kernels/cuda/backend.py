@@ -155,8 +155,8 @@ class CudaBackend(Backend):
             return self.host(Kernel(name, op, function, "torch", deterministic=True, **declared))
 
         def by_dtype(whole: Kernel) -> list[Kernel]:
-            """Float32 products run on the ordinary cores and half ones on tensor cores, whose sums truncate."""
-            half = replace(whole, name=f"{whole.name}-half", dtypes=("float16", "bfloat16"), precision=("tensor-core",))
+            """Float32 products run on the ordinary cores and half ones on tensor cores, so each has a name."""
+            half = replace(whole, name=f"{whole.name}-half", dtypes=("float16", "bfloat16"))
             return [replace(whole, dtypes=("float32",)), half]
 
         parts = gdn_layer.parts_on(self._device)

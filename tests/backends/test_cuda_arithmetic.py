@@ -212,7 +212,7 @@ def test_the_emulated_quick_tier_runs_the_chosen_shape_variants_and_no_others():
     variants = {case.id for op in OPS for case in load_op(op).cases() if case.is_echo}
     chosen = [fnmatch.filter(variants, pattern) for pattern in station.device().shape_variants]
     assert all(chosen)
-    planned = {f"{op}/{test.case}" for op in OPS for test in station.plan(op).tests}
+    planned = {test.case_id for op in OPS for test in station.plan(op).tests}
     assert "sdpa/scores-above-65504-on-whole-tiles" in planned
     assert planned & variants == set().union(*chosen)
 
