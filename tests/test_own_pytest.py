@@ -71,7 +71,9 @@ OUTCOMES = {
 @pytest.mark.parametrize("workers", ["0", "2"])
 def test_in_the_users_own_run(pytester, workers):
     pytester.makeconftest(CONFTEST)
-    pytester.makeini("[pytest]\nxfail_strict = true\nfilterwarnings = error\naddopts = --strict-markers")
+    pytester.makeini(
+        "[pytest]\nxfail_strict = true\nfilterwarnings = error\naddopts = --strict-markers -p no:benchmark"
+    )
     pytester.makepyfile(test_mine=TESTS)
     pytester.makefile(".toml", known=KNOWN)
     run = pytester.runpytest_subprocess("-v", "-rs", "--seed=theirs", "--backend=theirs", "-n", workers)
