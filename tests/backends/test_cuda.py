@@ -12,9 +12,10 @@ import torch
 import triton
 import triton.language as tl
 
-from goldref.kernels.backend import BackendUnavailableError, SelfTestError
+from goldref.kernels.backend import BackendUnavailableError, Kernel, SelfTestError
 from goldref.kernels.cuda import backend, emulator
 from goldref.kernels.cuda.attention import sdpa
+from goldref.kernels.cuda.emulator import launch
 from goldref.kernels.cuda.matmul import matmul_tf32
 from goldref.kernels.cuda.primitives import tanh
 
@@ -50,6 +51,13 @@ def test_workers_spread_over_the_gpus(gpus, worker, index):
     assert sdpa in [kernel.function for kernel in cuda.kernels()]  # Not wrapped in the emulator.
 
 
+def test_a_users_kernel_goes_to_the_claimed_gpu_unless_it_names_one(gpus):
+    cuda = backend.CudaBackend()
+    cuda.open(emulate=False, worker=2)
+    hosted = [cuda.host(Kernel("theirs", "sdpa", sdpa, "torch", device)) for device in (None, "cuda:1")]
+    assert [(x.function, x.device) for x in hosted] == [(sdpa, "cuda:2"), (sdpa, "cuda:1")]
+
+
 def test_workers_are_limited_by_the_number_of_gpus(gpus, monkeypatch):
     cuda = backend.CudaBackend()
     assert (cuda.max_workers(emulate=False), cuda.max_workers(emulate=True), gpus.current) == (48, None, None)
@@ -72,7 +80,7 @@ def test_a_torch_without_cuda_is_explained(monkeypatch):
 
 def test_the_stock_interpreter_is_not_mistaken_for_hardware(gpus, monkeypatch):
     monkeypatch.setenv("TRITON_INTERPRET", "1")
-    with pytest.raises(BackendUnavailableError, match="TRITON_INTERPRET"):
+    with pytest.raises(BackendUnavailableError, match=r"bfloat16 is broken.*--backend cuda --emulate"):
         backend.CudaBackend().open(emulate=False)
 
 
@@ -89,7 +97,7 @@ def test_the_emulator_passes_its_self_test_and_leaves_triton_as_it_was(emulated_
     ("repair", "probe"), [("cast_impl", "cast to torch.bfloat16"), ("binary_op", "sum"), ("create_dot", "tf32 dot")]
 )
 def test_the_self_test_notices_a_missing_repair(emulated_backend, monkeypatch, repair, probe):
-    monkeypatch.delitem(emulator.REPAIRS, repair)
+    monkeypatch.delitem(launch.REPAIRS, repair)
     with pytest.raises(SelfTestError, match=probe):
         emulated_backend.self_test()
 
@@ -166,5 +174,5 @@ def test_a_baseline_computes_what_the_kernel_does(emulated_backend, op, arrays, 
 def test_the_shortcuts_change_no_bit(emulated_backend, monkeypatch, op, arrays, options):
     kernel = next(kernel for kernel in emulated_backend.kernels() if kernel.op == op)
     fast = kernel.function(*arrays, **options)
-    monkeypatch.setattr(emulator, "SHORTCUTS", ())
+    monkeypatch.setattr(launch, "SHORTCUTS", ())
     torch.testing.assert_close(kernel.function(*arrays, **options), fast, rtol=0, atol=0)
