@@ -7,6 +7,7 @@ from typing import Any
 
 import numpy as np
 
+from goldref.judge.constants import REPEATS
 from goldref.judge.trial import Trial
 from goldref.judge.verdict import LOSSES, FailureError
 from goldref.ops.call import Call, Outputs
@@ -16,7 +17,6 @@ WIDE = ("float32", "bfloat16")
 HALF = ("float16", "bfloat16")
 
 _VIEWS = ("transposed", "permuted", "padded", "strided", "offset")
-_REPEATS = 4
 
 
 def exact(trial: Trial, call: Call) -> None:
@@ -78,7 +78,7 @@ def repeatable(trial: Trial, call: Call) -> None:
         if mismatch := trial.mismatch(call, trial.subject.reread(call) or first, first):
             raise FailureError("side-effect", f"a later call overwrote an earlier result in {mismatch}", call)
         trial.conforms(changed, outputs, context=f"after an equal call with another {name}")
-    for _ in range(_REPEATS):
+    for _ in range(REPEATS):
         if mismatch := trial.mismatch(call, trial.conforms(call, context="on a repeated call"), first):
             trial.drifted(call, mismatch)
 

@@ -23,6 +23,7 @@ class Matmul(Op):
     sites = matmul.SITES
     forms = matmul.FORMS
     exact_form = "direct"
+    needs_headroom = False
     channels = CHANNELS
     case_groups = (*GROUPS, quantised)
     dials = DIALS

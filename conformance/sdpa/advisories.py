@@ -5,12 +5,10 @@ import math
 import numpy as np
 
 from goldref.conformance.sdpa.invariants import visible_keys
+from goldref.judge.constants import LARGEST_REAL_SCORE
 from goldref.ops.call import Call
 from goldref.ops.op import Conventions, Tamed
 from goldref.reference.heads import share_heads
-
-#: Beyond it, neighbouring float32 scores are more than 1 apart.
-LARGEST_REAL_SCORE = 2.0**24
 
 
 def tamed(call: Call, conventions: Conventions) -> Tamed | None:

@@ -7,10 +7,8 @@ from typing import NamedTuple
 
 import numpy as np
 
+from goldref.judge.constants import LEANING, MARGIN
 from goldref.reference.formats import FLOAT32, Array, Format
-
-#: How many times the worst modelled error a kernel may make. This is the project's only tolerance.
-MARGIN = 4.0
 
 
 class Errors(NamedTuple):
@@ -53,7 +51,7 @@ class Target:
             spacing = np.where(np.abs(self.values) < self.format.smallest_normal, self.format.smallest_normal, spacing)
         # Rounding errors are spread evenly over one spacing. They cancel in the gain, but not where values cluster,
         # and float32 library functions may lean one way by a unit in the last place.
-        leaning = 2.0**-self.format.bits / 16 + 2.0 ** (1 - FLOAT32.bits)
+        leaning = 2.0**-self.format.bits * LEANING + 2.0 ** (1 - FLOAT32.bits)
         return Errors(_row_lengths(spacing) / math.sqrt(12), leaning)
 
 

@@ -6,7 +6,8 @@ from typing import NamedTuple
 import numpy as np
 
 from goldref.judge.comparison import Comparison, describe_mismatch
-from goldref.judge.expectation import DRAWS, Expectation, Observation, expect
+from goldref.judge.constants import DRAWS, HEADROOM
+from goldref.judge.expectation import Expectation, Observation, expect
 from goldref.judge.subject import Subject
 from goldref.judge.verdict import UnsupportedError, Verdict
 from goldref.ops.call import Call, Outputs
@@ -119,4 +120,12 @@ def _failure(subject: Subject, call: Call, exact: Expectation, output: str, chec
         if peak > site.default_format(call.dtype).largest:
             reason = f"the exact {site.name} reaches {peak:.3g}, which its default format cannot hold"
             return OutputResult(output, Verdict.INCONCLUSIVE, reason)
+    if subject.op.needs_headroom:
+        top = FLOAT32.largest / HEADROOM
+        large = {name for name in call.tensors if (np.abs(x := call.wide(name))[np.isfinite(x)] > top).any()}
+        # In an option, such a number is a mask's stand-in for minus infinity, and every kernel must take it.
+        if (large or max(exact.peaks.values()) > top) and not large & call.options.keys():
+            return OutputResult(
+                output, Verdict.INCONCLUSIVE, "so near the largest float32, any order of work may overflow"
+            )
     return OutputResult(output, Verdict.FAIL, message, check)

@@ -11,6 +11,8 @@ import numpy as np
 from goldref.judge.budget import Budget, Errors, Target
 from goldref.judge.cache import disk_cache
 from goldref.judge.comparison import Comparison
+from goldref.judge.constants import COMFORTABLE, FIRST_DRAWS, HOPELESS, ROUND
+from goldref.judge.constants import DRAWS as DRAWS
 from goldref.judge.subject import Subject
 from goldref.ops.call import Call, Outputs
 from goldref.reference.admitted import admitted
@@ -21,14 +23,7 @@ from goldref.reference.precision import OUTPUT, Site
 #: Makes a property of the outputs, such as their spectrum, to be judged in their place.
 Observation = Callable[[Call, Outputs], dict[str, Array]]
 
-#: The full budget envelops this many draws of the first series, taken from the op's forms in turn.
-DRAWS = 48
-_FIRST_DRAWS = 2
-# More draws only widen a budget, so an output well inside it needs no more. Nor does one so far outside, after so
-# many rounds of the forms, that the remaining draws could not rescue it.
-_COMFORTABLE = 0.5
-_HOPELESS = ((0.5, 4096.0), (1, 64.0), (3, 8.0))
-#: The same, by draws, for a comparison that is cut short anyway because it is no verdict on the kernel.
+#: HOPELESS, by draws, for a comparison that is cut short anyway because it is no verdict on the kernel.
 _HOPELESS_IN_HASTE: list[tuple[float, float]] = [(1, 64.0), (2, 16.0), (4, 4.0)]
 _CACHED = 6
 
@@ -106,10 +101,10 @@ class Expectation:
         """Measure float64 `outputs`, or `only` the one of that name, drawing until the verdict is settled."""
         named = self._named(outputs)
         measured = [(target, named[target.name], target.errors(named[target.name])) for target in self.targets]
-        round_size = max(len(self._forms), 4)
+        round_size = max(len(self._forms), ROUND)
         first, hopeless = 1, _HOPELESS_IN_HASTE
         if most_draws == DRAWS:
-            first, hopeless = _FIRST_DRAWS, [(rounds * round_size, far) for rounds, far in _HOPELESS]
+            first, hopeless = FIRST_DRAWS, [(rounds * round_size, far) for rounds, far in HOPELESS]
 
         def against(budgets: list[Budget]) -> tuple[list[Comparison], float]:
             found = [Comparison(*x, budget) for x, budget in zip(measured, budgets, strict=True)]
@@ -120,9 +115,9 @@ class Expectation:
         for draws in range(first, most_draws + 1):
             comparisons, ratio = against(self.budgets(draws, later_draws))
             # The later series are costly, and most passes do without them. No failure does.
-            if ratio > (1 if draws < 2 * round_size else _COMFORTABLE) and len(self._series) > 1:
+            if ratio > (1 if draws < 2 * round_size else COMFORTABLE) and len(self._series) > 1:
                 comparisons, ratio = against(self.budgets(later_draws := draws))
-            if ratio <= _COMFORTABLE or any(draws >= enough and ratio > far for enough, far in hopeless):
+            if ratio <= COMFORTABLE or any(draws >= enough and ratio > far for enough, far in hopeless):
                 break
         self._store()
         return comparisons

@@ -3,6 +3,7 @@
 import numpy as np
 
 from goldref.golden.store import Golden, GoldenError, load, path_of
+from goldref.judge.constants import GOLDEN_AGREEMENT
 from goldref.judge.float_state import standard_floats
 from goldref.judge.subject import Subject
 from goldref.ops.call import Call, Outputs
@@ -11,9 +12,6 @@ from goldref.ops.op import Op
 from goldref.reference.arithmetic import Arithmetic, MpArithmetic
 
 DIGITS = 50
-
-#: Far below float32's rounding, and far above float64's.
-_AGREEMENT = 2.0**-32
 
 
 @standard_floats()
@@ -32,7 +30,9 @@ def golden_outputs(subject: Subject, case: Case, call: Call) -> Outputs | None:
     golden = load(path, inputs=call.tensors, options=call.scalars)
     stored, canonical = tuple(golden.outputs[spec.name] for spec in op.outputs(call)), op.reference(Arithmetic(), call)
     # The budget is measured from the golden, so a wrong one would widen it rather than fail an honest kernel.
-    if any(np.linalg.norm(x - y) > _AGREEMENT * np.linalg.norm(x) for x, y in zip(stored, canonical, strict=True)):
+    if any(
+        np.linalg.norm(x - y) > GOLDEN_AGREEMENT * np.linalg.norm(x) for x, y in zip(stored, canonical, strict=True)
+    ):
         raise GoldenError(path, "is stale: the reference now gives other outputs")
     if any(name in op.formula_conventions for name in subject.conventions):
         declared = op.reference(Arithmetic(), call, subject.conventions)

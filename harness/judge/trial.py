@@ -10,7 +10,8 @@ import numpy as np
 
 from goldref.judge.compare import OutputResult, compare, compare_bits
 from goldref.judge.comparison import describe_mismatch
-from goldref.judge.expectation import DRAWS, Observation
+from goldref.judge.constants import DRAWS, RERUNS
+from goldref.judge.expectation import Observation
 from goldref.judge.float_state import standard_floats
 from goldref.judge.goldens import golden_outputs
 from goldref.judge.record import Check, Record
@@ -20,8 +21,6 @@ from goldref.ops.call import Call, Outputs
 from goldref.ops.case import Case
 from goldref.ops.draw import Draw
 from goldref.reference.formats import Array
-
-_RERUNS = 3
 
 
 class Mode(Enum):
@@ -101,7 +100,7 @@ class Trial:
             self.conforms(call, aligned, context=claim)
         except FailureError as failure:
             raise FailureError(failure.check, str(failure), other) from None
-        reruns = [(call, first), (other, second)] * _RERUNS
+        reruns = [(call, first), (other, second)] * RERUNS
         if any(self.mismatch(again, self.run(again), earlier) for again, earlier in reruns):
             self.drifted(call, mismatch)
         elif self.mode is not Mode.DRY_RUN:

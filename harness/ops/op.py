@@ -55,6 +55,8 @@ class Op(ABC):
     #: The legitimate algorithms, whose errors the budget envelops; and the one that computes the expected output.
     forms: ClassVar[tuple[str, ...]]
     exact_form: ClassVar[str]
+    #: Whether honest kernels hold values between its sites, which may overflow a little before those do.
+    needs_headroom: ClassVar[bool] = True
 
     #: The choices for each convention, the canonical one first.
     conventions: ClassVar[Mapping[str, tuple[str, ...]]] = {}

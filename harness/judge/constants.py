@@ -1,0 +1,24 @@
+"""Every constant of the judge that decides a verdict. Those of the rounding model are in `reference`."""
+
+#: How many times the worst modelled error a kernel may make.
+MARGIN = 4.0
+#: The full budget envelops this many draws of the first series, taken from the op's forms in turn.
+DRAWS = 48
+#: More draws only widen a budget, so after the first few, an output this far inside it needs no more.
+FIRST_DRAWS, COMFORTABLE = 2, 0.5
+#: Nor does one so far outside, after so many rounds of the forms, that the remaining draws could not rescue it.
+HOPELESS = ((0.5, 4096.0), (1, 64.0), (3, 8.0))
+#: The least number of draws in such a round.
+ROUND = 4
+#: The bias of rounding the output, as a share of its rounding unit: errors cancel, but not where values cluster.
+LEANING = 1 / 16
+#: Honest kernels differ by this much in what they hold between two sites, such as a product before it is scaled.
+HEADROOM = 1024.0
+#: How often each of two calls is repeated to tell a broken relation from bits that drift.
+RERUNS = 3
+#: How often an equal call is repeated to look for a race.
+REPEATS = 4
+#: Between a golden and float64: far below float32's rounding, and far above float64's.
+GOLDEN_AGREEMENT = 2.0**-32
+#: Beyond it, neighbouring float32 scores are more than 1 apart, and a failure is an advisory.
+LARGEST_REAL_SCORE = 2.0**24
