@@ -6,6 +6,8 @@ from pathlib import Path
 
 import pytest
 
+from goldref.judge import constants
+
 ROOT = Path(__file__).parent.parent
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").rglob("*.md"))]
 EXAMPLE = re.compile(r"^```python\n(.*?)^```", re.MULTILINE | re.DOTALL)
@@ -42,3 +44,8 @@ def test_links_lead_somewhere(page):
 
 def test_the_readme_links_to_every_page():
     assert [name(page) for page in PAGES[1:] if f"]({name(page)}" not in read(PAGES[0])] == []
+
+
+def test_every_constant_of_the_judge_is_in_its_table():
+    table = read(ROOT / "docs" / "budgets.md")
+    assert [name for name in vars(constants) if name.isupper() and f"`{name}`" not in table] == []

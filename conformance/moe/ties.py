@@ -5,6 +5,7 @@ from itertools import combinations
 
 import numpy as np
 
+from goldref.judge.constants import MOST_TIE_CHOICES, TIE_BLUR
 from goldref.judge.verdict import UnsupportedError
 from goldref.ops.call import Call
 from goldref.reference.arithmetic import Arithmetic
@@ -19,10 +20,6 @@ from goldref.reference.routing import (
     within_groups,
 )
 
-_MOST_CHOICES = 20_000
-#: A kernel computes scores in float32, so those within a few units in its last place may fall either way.
-_BLUR = 2.0**-21
-
 
 def nearest_valid_experts(call: Call, out: Array) -> Array | None:
     """[T, top_k]: the valid choice whose exact output is nearest to `out`. None if no token has a choice."""
@@ -34,7 +31,7 @@ def nearest_valid_experts(call: Call, out: Array) -> Array | None:
     else:
         preferences = preferences_of(logits, scoring, bias)
         sizes = preferences_of(logits, scoring, None if bias is None else np.abs(bias))
-        blurs = _BLUR * sizes.max(axis=-1, keepdims=True)
+        blurs = TIE_BLUR * sizes.max(axis=-1, keepdims=True)
 
     tokens = np.flatnonzero(_has_choice(preferences, blurs, top_k, groups))
     if not tokens.size:
@@ -77,6 +74,6 @@ def _valid_choices(preferences: Array, blur: Array, wanted: int) -> Array:
     is_certain = preferences > threshold + blur
     certain, tied = np.flatnonzero(is_certain), np.flatnonzero(~is_certain & (preferences >= threshold - blur))
     places = wanted - len(certain)
-    if math.comb(len(tied), places) > _MOST_CHOICES:
+    if math.comb(len(tied), places) > MOST_TIE_CHOICES:
         raise UnsupportedError(f"{len(tied)} experts tie for {places} places, too many choices to try")
     return np.array([[*certain, *chosen] for chosen in combinations(tied, places)])

@@ -22,3 +22,7 @@ REPEATS = 4
 GOLDEN_AGREEMENT = 2.0**-32
 #: Beyond it, neighbouring float32 scores are more than 1 apart, and a failure is an advisory.
 LARGEST_REAL_SCORE = 2.0**24
+#: A router computes scores in float32, so those within a few units in its last place may fall either way.
+TIE_BLUR = 2.0**-21
+#: A tie with more valid choices of experts than this is unsupported.
+MOST_TIE_CHOICES = 20_000

@@ -60,7 +60,8 @@ def run(arguments: argparse.Namespace) -> int:
     write_document(Document((), gaps=("it stopped before it had finished; run the same command again",)), reports)
 
     first = visit.self_test()
-    runs = [run for tool in ("suite", "survey") for run in visit.sharded(tool)]
+    runs, survey = visit.sharded("suite"), visit.sharded("survey")
+    runs += survey if any(run.sheets for run in survey) else []
     benched = [op for op in arguments.op or OPS if load_op(op).benchmark and not arguments.emulate]
     runs += [run for op in benched for run in visit.part(f"bench-{op}", ["bench", f"--op={op}"])]
     document = merge(runs)
@@ -70,6 +71,7 @@ def run(arguments: argparse.Namespace) -> int:
         head, errors={**first.errors, **visit.errors, **head.errors}, remarks=(*first.remarks, *head.remarks)
     )
     remarks = ["bench: not run, since an emulator's times say nothing"] * arguments.emulate
+    remarks += ["survey: no library that is installed has such a kernel"] * (bool(survey) and survey[0] not in runs)
     gaps = [f"not run yet: {', '.join(visit.waiting)}; run the same command again"] * bool(visit.waiting)
     document = Document((head, *rest), (*gaps, *document.gaps), (*remarks, *visit.remarks, *document.remarks))
     write_document(document, reports)
@@ -99,7 +101,8 @@ class _Visit:
 
     def sharded(self, tool: str) -> list[Run]:
         """Its shards, renumbered as parts of the finest split so that they merge."""
-        count = self._given.shards
+        # A survey that has nothing to judge is an error, but a shard of one is not.
+        count = max(self._given.shards, 2 if tool == "survey" else 1)
         runs = [run for index in range(1, count + 1) for run in self._shard(tool, Shard(index, count))]
         finest = max((run.shard_count for run in runs), default=1)
         return [
@@ -115,7 +118,7 @@ class _Visit:
             command = [tool, *(f"--op={op}" for op in given.op or ())]
         command += [f"--shard={shard.index}/{shard.count}", f"--tier={given.tier}"]
         can_split = shard.count < _MOST_SHARDS
-        yield from self.part(name, [*command, *(f"--case={x}" for x in given.case or ())], can_split=can_split)
+        yield from self.part(name, command, can_split=can_split)
         if can_split and (given.folder / f"{name}.late").exists():
             for index in (shard.index, shard.index + shard.count):
                 yield from self._shard(tool, Shard(index, 2 * shard.count))
@@ -143,7 +146,7 @@ class _Visit:
 
     def _ends_in_time(self, command: list[str], log: Path, *, is_suite: bool) -> bool:
         given = self._given
-        command += [f"--backend={given.backend}", f"--seed={given.seed}"]
+        command += [f"--backend={given.backend}", f"--seed={given.seed}", *(f"--case={x}" for x in given.case or ())]
         command += ["--emulate"] * given.emulate + [f"--gpu={given.gpu}"] * bool(given.gpu)
         program = [sys.executable, "-P", "-m", "pytest" if is_suite else "goldref"]
         with log.open("wb") as output, subprocess.Popen([*program, *command], stdout=output, stderr=output) as process:
