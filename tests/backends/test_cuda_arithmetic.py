@@ -88,6 +88,8 @@ def test_a_sum_is_folded_into_the_accumulator_where_the_compiler_folds_it(form, 
     [
         (torch.float32, torch.float32, "tf32", -12, -8),
         (torch.float32, torch.float32, "tf32x3", -23, -20),
+        (torch.float32, torch.float32, "bf16x3", -19, -16),
+        (torch.float32, torch.float32, "bf16x6", -25, -21),
         (torch.float32, torch.float32, "ieee", -25, -22),
         (torch.float16, torch.float16, "ieee", -13, -10),
     ],

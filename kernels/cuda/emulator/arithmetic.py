@@ -83,7 +83,7 @@ def _lowered_to(instruction: Callable[..., np.ndarray], exact: Callable[..., np.
 
 
 #: Methods of the interpreter's builder, and the instruction that Triton compiles each to.
-LOWERINGS = {
+LOWERINGS: dict[str, tuple[str, Callable[..., np.ndarray]]] = {
     "create_exp2": ("ex2.approx.ftz.f32", np.exp2),
     "create_fdiv": ("div.full.f32", np.divide),
     "create_approx_divf": ("div.approx.f32", np.divide),

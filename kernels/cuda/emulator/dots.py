@@ -4,8 +4,10 @@ from collections.abc import Callable
 from functools import cached_property, partial
 from typing import Any
 
+import ml_dtypes
 import numpy as np
 import triton.language as tl
+from numpy.typing import ArrayLike
 from triton.language.semantic import TritonSemantic
 from triton.runtime.interpreter import InterpreterBuilder, TensorHandle
 
@@ -38,11 +40,38 @@ def _fma_chain(a: np.ndarray, b: np.ndarray, c: np.ndarray) -> np.ndarray:
     return total
 
 
-def _tf32x3(tf32: Product, a: np.ndarray, b: np.ndarray, c: np.ndarray) -> np.ndarray:
-    """In the order of Triton's own expansion, which drops the NaN that an infinite operand leaves in the low parts."""
-    a_high, b_high = nearest_tf32(a), nearest_tf32(b)
-    low = tf32(a_high, b - b_high, tf32(a - a_high, b_high, np.zeros_like(c)))
-    return tf32(a_high, b_high, np.where(np.isnan(low), 0, low)) + c
+def _tf32_terms(x: np.ndarray) -> list[np.ndarray]:
+    return [high := nearest_tf32(x), x - high]
+
+
+def _bfloat16_terms(x: np.ndarray) -> list[np.ndarray]:
+    terms = []
+    for _ in range(3):
+        terms.append(x.astype(ml_dtypes.bfloat16).astype(np.float32))
+        x = x - terms[-1]
+    return terms
+
+
+#: By `input_precision`: the tensor core, how to split an operand, and which small terms meet, in the compiler's order.
+_SPLITS = {
+    "TF32x3": ("tf32", _tf32_terms, ((1, 0), (0, 1))),
+    "BF16x3": ("bfloat16", _bfloat16_terms, ((1, 0), (0, 1))),
+    "BF16x6": ("bfloat16", _bfloat16_terms, ((1, 1), (2, 0), (0, 2), (1, 0), (0, 1))),
+}
+
+
+def _in_passes(gpu: Gpu, precision: str) -> Product:
+    dtype, split, passes = _SPLITS[precision]
+    core = partial(without_padding, _tensor_core(gpu, dtype))
+
+    def product(a: np.ndarray, b: np.ndarray, c: np.ndarray) -> np.ndarray:
+        left, right, small = split(a), split(b), np.zeros_like(c)
+        for i, j in passes:
+            small = core(left[i], right[j], small)
+        # An infinite operand leaves NaN in its small terms, which the compiler drops.
+        return core(left[0], right[0], np.where(np.isnan(small), 0, small)) + c
+
+    return product
 
 
 def _into_float16(product: Product, a: np.ndarray, b: np.ndarray, c: np.ndarray) -> np.ndarray:
@@ -58,7 +87,7 @@ def _promoting(product: Product, step: int, a: np.ndarray, b: np.ndarray, c: np.
     return c
 
 
-def _extent(is_used: np.ndarray) -> int:
+def _extent(is_used: ArrayLike) -> int:
     return int(used[-1]) + 1 if (used := np.flatnonzero(is_used)).size else 0
 
 
@@ -77,10 +106,9 @@ def _product(gpu: Gpu, a: tl.dtype, b: tl.dtype, out: tl.dtype, precision: str, 
     if a.is_int() or a.is_fp64():
         return lambda a, b, c: c + a.astype(c.dtype) @ b.astype(c.dtype)
     if a.is_fp32():
-        if precision == "IEEE":
-            return partial(without_padding, _fma_chain)
-        tf32 = partial(without_padding, _tensor_core(gpu, "tf32"))
-        return tf32 if precision == "TF32" else partial(_tf32x3, tf32)
+        if precision in _SPLITS:
+            return _in_passes(gpu, precision)
+        return partial(without_padding, _fma_chain if precision == "IEEE" else _tensor_core(gpu, "tf32"))
     if a != b:
         raise NotImplementedError(f"the emulator has no model of a dot of {a} with {b}")
     core = _tensor_core(gpu, _MODEL_NAMES.get(a.name, a.name))

@@ -32,6 +32,10 @@ MAX_GRID = (2**31 - 1, 65535, 65535)
 #: Keywords of a launch that go to the compiler, such as `num_warps`.
 _OPTIONS = {field.name for field in dataclasses.fields(CUDAOptions)}
 _ABSENT = object()
+_INTERPRETER_OPTIONS = interpreter.InterpreterOptions(
+    allowed_dot_input_precisions=CUDAOptions.allowed_dot_input_precisions,
+    sanitize_overflow=False,  # It would compute the checks and then discard them.
+)
 
 #: Methods of the interpreter's builder, and what replaces them.
 REPAIRS: dict[str, Callable[..., Any]] = {
@@ -74,6 +78,7 @@ def _patches(gpu: Gpu) -> list[Patch]:
         *_language(),
         *((InterpreterBuilder, method, repair) for method, repair in REPAIRS.items()),
         (InterpreterBuilder, "gpu", gpu),
+        (interpreter.interpreter_builder, "options", _INTERPRETER_OPTIONS),
         (TritonSemantic, "dot", dots.marking_folds),
         *source.PATCHES,
         *reductions.PATCHES,

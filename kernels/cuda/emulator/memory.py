@@ -56,7 +56,7 @@ def _atomic(
     before = handle_of(np.zeros(values.data.shape), tl.bfloat16)
     old, addends = numbers(before), numbers(values)
     for lane in zip(*np.nonzero(mask.data), strict=True):
-        cell = np.frombuffer((ctypes.c_uint16 * 1).from_address(int(pointers.data[lane])), old.dtype)
+        cell = np.asarray((ctypes.c_uint16 * 1).from_address(int(pointers.data[lane]))).view(old.dtype)
         old[lane] = cell[0]
         cell += addends[lane]
     return before

@@ -1,7 +1,6 @@
 """Speed for Triton's interpreter, which spends most of its time rebuilding types. Nothing here changes a result."""
 
 import functools
-from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -64,12 +63,9 @@ def _cast(
     return x if x.dtype.name == getattr(dtype, "name", None) else stock(semantic, x, dtype, *args, **kwargs)
 
 
-_builder = interpreter.interpreter_builder
-
 #: An object, the name of one of its attributes, and what replaces that.
 SHORTCUTS = (
     (interpreter, "_get_np_dtype", numpy_dtype),
-    (_builder, "options", replace(_builder.options, sanitize_overflow=False)),  # It discards the checks anyway.
     (tl.block_type, "__init__", _initialize_block),
     (tl.tensor, "__init__", _initialize_tensor),
     (TritonSemantic, "broadcast_impl_value", _broadcast),

@@ -78,7 +78,8 @@ def _indices(steps: range, dtype: tl.dtype) -> Iterator[tl.tensor]:
 
 
 def static_range(arg1: Any, arg2: Any = None, step: Any = None, **hints: Any) -> range:
-    return range(*((0, arg1) if arg2 is None else (arg1, arg2)), 1 if step is None else step)
+    start, stop = (0, arg1) if arg2 is None else (arg1, arg2)
+    return range(start, stop, 1 if step is None else step)
 
 
 def _dynamic_range(*bounds: Any, **options: Any) -> range:
