@@ -1,6 +1,13 @@
-// A float32 attention kernel, and the loop that answers an export with it.
+// A float32 attention kernel, and the two loops in which it answers goldref.
 //
 //   g++ -std=c++17 -O2 -o attention attention.cpp
+//
+// Live, so that goldref can make further calls to find a cause. `range`, `probe`, `diff` and `fuzz` take it too:
+//
+//   goldref check "exec:./attention --live" --op sdpa --format npy --features causal
+//
+// From an export, on a machine that has no Python:
+//
 //   goldref export cases --op sdpa --format npy --features causal
 //   ./attention cases
 //   goldref judge cases
@@ -8,6 +15,7 @@
 #include <algorithm>
 #include <cmath>
 #include <iostream>
+#include <sstream>
 
 #include "json.h"
 #include "npy.h"
@@ -59,17 +67,37 @@ void answer(const std::string& folder, const Json& call) {
   write_npy(folder + output["file"].text, out);
 }
 
-int main(int argc, char** argv) try {
-  if (argc != 2) throw std::runtime_error("name the folder that `goldref export` wrote");
-  const std::string folder = std::string(argv[1]) + "/";
+// `head` is a manifest, or one live call.
+void require_known(const Json& head) {
+  if (head["version"].text != "1" || head["op"].text != "sdpa" || head["dtype"].text != "float32") {
+    throw std::runtime_error("this program answers version 1 calls of sdpa in float32");
+  }
+}
+
+void answer_export(const std::string& folder) {
   std::ifstream file(folder + "manifest.json");
   if (!file) throw std::runtime_error("cannot open " + folder + "manifest.json");
   const Json manifest = read_json(file);
-  if (manifest["version"].text != "1" || manifest["op"].text != "sdpa" || manifest["dtype"].text != "float32") {
-    throw std::runtime_error("this program answers version 1 exports of sdpa in float32");
-  }
+  require_known(manifest);
   // In order, and in one process: some cases look for what one call leaves behind for the next.
   for (const Json& call : manifest["calls"].items) answer(folder, call);
+}
+
+// Each line of standard input is a call, as in a manifest, with the folder that its paths are relative to.
+void answer_live() {
+  for (std::string line; std::getline(std::cin, line);) {
+    std::istringstream text(line);
+    const Json call = read_json(text);
+    require_known(call);
+    answer(call["folder"].text + "/", call);
+    std::cout << "goldref done" << std::endl;  // With a flush, and only once the files are closed.
+  }
+}
+
+int main(int argc, char** argv) try {
+  if (argc != 2) throw std::runtime_error("give --live, or the folder that `goldref export` wrote");
+  const std::string argument = argv[1];
+  argument == "--live" ? answer_live() : answer_export(argument + "/");
 } catch (const std::exception& error) {
   std::cerr << "attention: " << error.what() << "\n";
   return 2;

@@ -1,4 +1,4 @@
-// Just enough JSON for a manifest, so that the example needs only a compiler. In a real program, use a library.
+// Just enough JSON for goldref's calls, so that the example needs only a compiler. In a real program, use a library.
 #pragma once
 
 #include <cctype>
@@ -22,7 +22,7 @@ struct Json {
 
   const Json& operator[](const std::string& name) const {
     if (const Json* item = find(name)) return *item;
-    throw std::runtime_error("the manifest lacks " + name);
+    throw std::runtime_error("the JSON lacks " + name);
   }
 };
 
@@ -44,7 +44,7 @@ inline Json read_json(std::istream& in) {
     in >> std::quoted(value.text);
   } else {
     while (std::isalnum(in.peek()) || in.peek() == '-' || in.peek() == '+' || in.peek() == '.') value.text += in.get();
-    if (value.text.empty()) throw std::runtime_error("the manifest is not JSON");
+    if (value.text.empty()) throw std::runtime_error("it was given something that is not JSON");
   }
   return value;
 }
