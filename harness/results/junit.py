@@ -32,7 +32,8 @@ def _add_sheet(root: Element, run: Run, sheet: KernelResults) -> None:
     suite, device = _add(root, "testsuite", name=name), run.device
     facts = {"device": device.name, "emulated": str(device.emulated).lower(), "tier": run.tier, "seed": str(run.seed)}
     properties = _add(suite, "properties")
-    for key, value in {**facts, "declared": sheet.declarations, **device.libraries, **device.settings}.items():
+    facts |= {"declared": sheet.declarations, **device.libraries, **device.settings}
+    for key, value in [*facts.items(), *(("caveat", text) for text in sheet.caveats)]:
         _add(properties, "property", name=key, value=value)
     causes = {case_id: f"\n  diagnosis: {found}" for found in sheet.diagnoses for case_id in found.case_ids}
     for entry in sheet.results:
