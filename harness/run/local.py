@@ -130,7 +130,10 @@ def _spelling(op: Op, keywords: Mapping[str, str]) -> dict[str, str]:
         raise UsageError('give `keywords` as a dict from its names to ours, such as {"is_causal": "causal"}')
     for ours in keywords.values():
         require_choice(f"{op.name} option", ours, [*op.required, *op.features])
-    return {ours: name for name, ours in keywords.items()}
+    spelling = {ours: name for name, ours in keywords.items()}
+    if len(spelling) < len(keywords) or keywords.keys() & ({*op.required, *op.features} - spelling.keys()):
+        raise UsageError(f"keywords is {keywords}; give each option one name, which no other option has")
+    return spelling
 
 
 def _signature(op: Op, kernel: Kernel) -> inspect.Signature:
