@@ -89,7 +89,7 @@ class Subject:
     def precision(self) -> Precision:
         try:
             declared = Precision.of(self.declared)
-        except (TypeError, ValueError) as error:
+        except (AttributeError, TypeError, ValueError) as error:
             raise UsageError(f"precision={self.declared!r}: {error}") from error
         return Precision.of([declared, "flush-subnormals"]) if self._framework.flushes_subnormals else declared
 
