@@ -129,9 +129,10 @@ def _is_affordable(sizes: Sizes) -> bool:
 
 
 def _random_tests(pool: Sequence[KernelCase], seed: int) -> Iterator[KernelCase]:
+    due = [test for test in pool if test.backward] or pool  # So that no search ends without a gradient case.
     for number in count(1):
         draw = Draw(f"fuzz {number}", seed, pool[0].dtype)
-        test, other = _pick(draw, pool), _pick(draw, pool).case
+        test, other = _pick(draw, due), _pick(draw, pool).case
         subject, base = test.way, test.case
         sizes = base.sizes._make(_random_size(draw, size) for size in base.sizes)
         features = {name: x for name, x in other.options.items() if name in subject.op.features}
@@ -143,6 +144,7 @@ def _random_tests(pool: Sequence[KernelCase], seed: int) -> Iterator[KernelCase]
         case = replace(base, name=name, sizes=sizes, options=options, procedure=procedure, golden=False, repeats=1)
         if _is_affordable(sizes) and _is_well_formed(subject, case := subject.fitted(case), test.dtype, seed):
             yield test._replace(case=case)
+            due = pool
 
 
 def _is_well_formed(subject: Subject, case: Case, dtype: str, seed: int) -> bool:
