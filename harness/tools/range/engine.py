@@ -87,12 +87,17 @@ class Range:
             f"inputs: {self.inputs}",
             f"the largest exact magnitude at each site, for {self.dial.meaning}:",
             table(("s", *sites, "not finite", "NMSE", "error/budget", "verdict"), rows),
-            *(f"s = {x.scale:g}: {x.message}" for x in self.rows if not x.right and x.verdict is not Verdict.FAIL),
+            *(f"s = {x.scale:g}: {x.advisory or x.message}" for x in self.rows if _needs_words(x)),
         ]
         for sweep in self.sweeps:
             findings = list(map(str, sweep.limits)) or [f"no right answer to start from: {sweep.start.message}"]
             lines += [f"\n{sweep.dial.name}", *(f"  {finding}" for finding in findings)]
         return "\n".join(lines)
+
+
+def _needs_words(row: Reading) -> bool:
+    """Its figures explain only a pass, or a wrong answer that counts."""
+    return not row.right and (row.verdict is not Verdict.FAIL or not row.outputs or bool(row.advisory))
 
 
 def _real(limit: Limit | None) -> Limit | None:
