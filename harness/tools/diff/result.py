@@ -5,9 +5,9 @@ from dataclasses import dataclass
 from enum import StrEnum
 
 from goldref.judge.subject import Subject
-from goldref.judge.verdict import Result, Verdict
+from goldref.judge.verdict import ADVISORY, KNOWN, Result, Verdict
 from goldref.results.model import Document
-from goldref.results.text import closing_lines, warnings
+from goldref.results.text import closing_lines, excuse, warnings
 from goldref.terminal import table
 
 
@@ -28,6 +28,7 @@ class Outcome(StrEnum):
 
 _AGREEING = {Outcome.IDENTICAL, Outcome.WITHIN_BUDGET}
 _UNTESTED = {Outcome.EXCUSED, Outcome.INCONCLUSIVE, Outcome.UNSUPPORTED}
+_SKIPPED = {Verdict.UNSUPPORTED, KNOWN, ADVISORY}
 
 
 @dataclass(frozen=True)
@@ -107,8 +108,8 @@ class Equivalence:
 
         for side in sides:
             results: list[Result] = [getattr(x, side) for x in self.differences]
-            skipped = Counter({x.case_id: x.message for x in results if x.verdict is Verdict.UNSUPPORTED}.values())
-            lines += [f"{side} unsupported: {why} ({n} case{'s' * (n > 1)})" for why, n in skipped.items()]
+            skipped = Counter({x.case_id: excuse(x) for x in results if x.outcome in _SKIPPED}.values())
+            lines += [f"{side} {why} ({n} case{'s' * (n > 1)})" for why, n in skipped.items()]
         if other := next((x for x in self.differences if x.outcome is Outcome.OTHER_CONVENTIONS), None):
             lines.append(f"their conventions ask for different answers, first in {other.case_id}")
         for side in sides:
