@@ -22,7 +22,7 @@ from goldref.ops.case import Case, Sizes, conforms
 from goldref.ops.draw import Draw
 from goldref.reference.arithmetic import Arithmetic
 from goldref.results.model import Document
-from goldref.results.text import headline, warnings
+from goldref.results.text import headline, remarks, warnings
 from goldref.run.journal import Journal, run
 from goldref.run.options import Options, Paths
 from goldref.run.plan import KernelCase, Plan, plan
@@ -59,7 +59,7 @@ class Search:
         return self.passed
 
     def __str__(self) -> str:
-        lines = [headline(self.source, f"seed {self.seed}: "), *warnings(self.source), *self.source.runs[0].remarks]
+        lines = [headline(self.source, f"seed {self.seed}: "), *warnings(self.source), *remarks(self.source.runs[0])]
         lines += [f"diagnosis: {found}" for found in self.diagnoses]
         return "\n".join([*lines, *([f"{self.failure.case_id}: {self.failure.message}"] if self.failure else [])])
 
