@@ -25,8 +25,10 @@ def pytest_configure(config: pytest.Config) -> None:
 
 class _Collector:
     _reports: Any = None
+    _has_lost_a_test = False
 
     def pytest_runtest_logreport(self, report: pytest.TestReport) -> None:
+        self._has_lost_a_test |= report.when not in ("setup", "call", "teardown")  # Its xdist worker crashed.
         if report.when == "call" and (text := dict(report.user_properties).get(REPORT_PROPERTY)):
             self._reports = self._reports or import_module("goldref.testing").Reports()
             self._reports.add(text)
@@ -34,4 +36,6 @@ class _Collector:
     def pytest_sessionfinish(self, session: pytest.Session) -> None:
         if self._reports:
             has_ended = session.exitstatus in (pytest.ExitCode.OK, pytest.ExitCode.TESTS_FAILED)
-            self._reports.write(partial=not has_ended or bool(session.shouldfail or session.shouldstop))
+            self._reports.write(
+                partial=not has_ended or bool(session.shouldfail or session.shouldstop or self._has_lost_a_test)
+            )

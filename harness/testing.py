@@ -70,6 +70,7 @@ def conformance_tests(
     options = Options.of(dtypes, **chosen, known_failures=known_failures, report=report)
     if Worker.is_child:  # It imports the test module only to find the kernel.
         return lambda: None
+    Journal(replace(options, report=tuple(filter(Path.exists, options.report)))).save()  # An earlier run's is void.
     with loaded(op, kernel, **declarations) as subject:
         subject = subject.declaring(name=name) if name else subject
         planned, journal = plan([subject], options), Journal(options, backend_of(kernel, declarations))
@@ -103,9 +104,15 @@ def conformance_tests(
             if tests and sheet.untested:
                 pytest.fail(f"{op} in {dtype}: {sheet.untested}", pytrace=False)
 
-    def no_entry_is_stale() -> None:
+    def hand_over(request: pytest.FixtureRequest, **found: Any) -> None:
+        if options.report:
+            fields = [list(map(str, options.report)), asdict(Document((replace(journal.run, **found),)))]
+            request.node.user_properties.append((REPORT_PROPERTY, json.dumps(fields)))
+
+    def no_entry_is_stale(request: pytest.FixtureRequest) -> None:
         tests = [x for x in planned.tests if any(y.covers(subject.name, x.dtype, x.case.id) for y in runner.known)]
         if stale := account(runner.known, [judged.get(test) or judge(test) for test in tests])[1]:
+            hand_over(request, errors=dict.fromkeys(stale, "remove or narrow the entry"))
             pytest.fail("\n".join(stale), pytrace=False)
 
     def parameters(dtype: str) -> list[Any]:
@@ -123,13 +130,9 @@ def conformance_tests(
     @pytest.mark.parametrize("goldref_case", every + [pytest.param(None, id=NO_STALE_ENTRY)] * fail_stale)
     def test_conformance(goldref_case: KernelCase | str | None, request: pytest.FixtureRequest) -> None:
         if not isinstance(goldref_case, KernelCase):
-            return some_case_passes(goldref_case) if goldref_case else no_entry_is_stale()
+            return some_case_passes(goldref_case) if goldref_case else no_entry_is_stale(request)
         sheet = judge(goldref_case)
-        if options.report:
-            document = Document((replace(journal.run, sheets=(sheet,)),))
-            request.node.user_properties.append(
-                (REPORT_PROPERTY, json.dumps([list(map(str, options.report)), asdict(document)]))
-            )
+        hand_over(request, sheets=(sheet,))
         details = [*subject.caveats, f"declared: {subject.declarations}; seed {seed}"]
         return conclude(sheet.results[0], *details, *(f"diagnosis: {x}" for x in sheet.diagnoses))
 
@@ -147,7 +150,9 @@ class Reports:
         (run,) = parsed(Document, fields).runs
         for path in map(Path, names):
             is_first, earlier = path not in self._runs, self._runs[path].get(run.plan, replace(run, sheets=()))
-            self._runs[path][run.plan] = replace(run, sheets=earlier.sheets + run.sheets)
+            self._runs[path][run.plan] = replace(
+                run, sheets=earlier.sheets + run.sheets, errors={**earlier.errors, **run.errors}
+            )
             if is_first:  # No earlier run's report is left, however this one ends.
                 self.write(partial=True)
 
