@@ -165,8 +165,10 @@ def examine(
 def examine_call(subject: Subject, call: Call, outputs: Outputs | None = None, most_draws: int = DRAWS) -> Record:
     """Whether `outputs`, or else the kernel's, are within the budget of a call that belongs to no case."""
 
+    given = iter([outputs])  # They answer this call only, and not a tamed one.
+
     def conforms(trial: Trial, call: Call) -> None:
-        trial.conforms(call, outputs)
+        trial.conforms(call, next(given, None))
 
     case = Case(subject.op.name, "these-inputs", "ordinary", lambda *_: call, None, procedure=conforms)
     return examine(subject, case, call.dtype, 0, most_draws)
