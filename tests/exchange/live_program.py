@@ -27,7 +27,8 @@ def read(folder, tensor):
 def write(folder, tensors, arrays):
     if tensors[0]["key"]:
         by_key = {tensor["key"]: np.ascontiguousarray(x) for tensor, x in zip(tensors, arrays, strict=True)}
-        return save_file(by_key, folder / tensors[0]["file"])
+        save_file(by_key, folder / tensors[0]["file"])
+        return
     for tensor, x in zip(tensors, arrays, strict=True):
         np.save(folder / tensor["file"], x)
 

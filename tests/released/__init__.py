@@ -1,0 +1,1 @@
+"""What the first release wrote and promised, which must go on working."""
