@@ -146,6 +146,12 @@ class Study:
         keys = (tuple((axis, x) for axis, x in row.axes.items() if axis not in ignored) for row in self.rows)
         return [dict(key) for key in dict.fromkeys(keys)]
 
+    @property
+    def verdicts(self) -> dict[tuple[Regime, str | None], dict[int | None, str | None]]:
+        """The cheapest precision, by regime and inverse, then by chunk size."""
+        sizes, keys = self.values("chunk_size"), dict.fromkeys((x.regime, x.setting.inverse) for x in self.rows)
+        return {(x, y): {n: self.cheapest(**x._asdict(), inverse=y, chunk_size=n) for n in sizes} for x, y in keys}
+
     def as_dict(self) -> dict[str, Any]:
         """The fields of the JSON."""
         head = {"subject": self.subject, **self.workload._asdict(), "seeds": list(self.seeds)}
