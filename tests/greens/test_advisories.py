@@ -81,8 +81,9 @@ def test_in_a_diff():
     assert (status, "4 a wrong" in text) == (1, True)
 
 
-def test_in_a_search():
-    lenient, strict = (goldref.fuzz("sdpa", flash, seed=30, cases=12, seconds=3600, strict=x) for x in (False, True))
+def test_in_a_search(keep_cases):
+    keep_cases("sdpa", "golden-normal", "scale-negative")
+    lenient, strict = (goldref.fuzz("sdpa", flash, seed=0, cases=12, seconds=3600, strict=x) for x in (False, True))
     assert (lenient.passed, lenient.counts.total()) == (True, 12)
     assert lenient.counts["advisory"]
     assert any(cause in str(lenient) for cause in CAUSES)

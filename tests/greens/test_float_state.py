@@ -125,7 +125,7 @@ def test_a_fast_math_library_fails_and_its_neighbour_in_the_process_passes(fast_
     assert (status, "3 a wrong" in text, "b is wrong" in text) == (1, True, False)
 
 
-@pytest.mark.parametrize("when", ["import", "call"])
+@pytest.mark.parametrize("when", ["import", pytest.param("call", marks=pytest.mark.nightly)])
 def test_a_fast_math_library_in_the_judges_process_fails_and_does_not_spoil_the_cache(fast_math, when):
     def ended(kernel):
         arguments = ["check", kernel, *FLAGS, "--no-isolation", "--no-diagnosis"]

@@ -54,3 +54,10 @@ def test_a_right_moe_does_not_fail_where_every_sigmoid_underflows(shift):
     answer = moe(x, logits + shift, *weights, top_k=2)
     with pytest.raises(AssertionError, match="inconclusive"):
         goldref.assert_conforms("moe", (x, logits + shift, *weights), answer, top_k=2, scoring="sigmoid")
+
+
+def test_a_search_does_not_fail_a_right_moe_for_that(keep_cases):
+    keep_cases("moe", "golden-normal", "logits-below-minus-5e4", "deepseek-golden")
+    search = goldref.fuzz("moe", moe, seed=0, cases=30, seconds=3600)
+    assert search.passed
+    assert any("is finite" in x.message for _, sheet in search.source.sheets() for x in sheet.results)

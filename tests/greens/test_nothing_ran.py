@@ -14,8 +14,8 @@ EXITING = "import ctypes\ndef kernel(a, b):\n    ctypes.CDLL(None).exit(0)"
     "arguments",
     [
         ["fuzz", "--op=matmul", "--seed=0", "--cases=3"],
-        ["check", *MATMUL[:2]],
-        ["diff", named(right), *MATMUL[:2]],
+        pytest.param(["check", *MATMUL[:2]], marks=pytest.mark.nightly),
+        pytest.param(["diff", named(right), *MATMUL[:2]], marks=pytest.mark.nightly),
         ["range", "--op=matmul", "--no-search", "--scales=1"],
         pytest.param(["probe", "--op=matmul"], marks=pytest.mark.nightly),
     ],

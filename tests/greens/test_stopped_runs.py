@@ -85,7 +85,9 @@ def assert_nothing_is_green(name):
         assert json_in("figures.json")["passed"] is False
 
 
-@pytest.mark.parametrize("name", ["check", "fuzz", "diff", "suite", pytest.param("range", marks=NIGHTLY)])
+@pytest.mark.parametrize(
+    "name", ["check", "fuzz", "suite", *(pytest.param(x, marks=NIGHTLY) for x in ("diff", "range"))]
+)
 def test_sigterm_leaves_a_partial_report_of_what_was_judged(name):
     with stalled(name, answers=1) as process:
         process.terminate()
@@ -95,7 +97,7 @@ def test_sigterm_leaves_a_partial_report_of_what_was_judged(name):
 
 
 @pytest.mark.parametrize(
-    "name", ["check", "range", "suite", "own tests", *(pytest.param(x, marks=NIGHTLY) for x in ("fuzz", "diff"))]
+    "name", ["check", "range", "own tests", *(pytest.param(x, marks=NIGHTLY) for x in ("fuzz", "diff", "suite"))]
 )
 def test_sigkill_in_the_first_call_leaves_nothing_green(name):
     with stalled(name, answers=0) as process:
@@ -103,6 +105,7 @@ def test_sigkill_in_the_first_call_leaves_nothing_green(name):
     assert_nothing_is_green(name)
 
 
+@NIGHTLY
 def test_sigterm_leaves_a_partial_report_of_own_tests():
     with stalled("own tests", answers=1) as process:
         process.terminate()

@@ -4,8 +4,10 @@ import pytest
 
 from tests.released.interface import PARTS, listed, recorded
 
+SLOW = ("bench_keys",)
 
-@pytest.mark.parametrize("part", PARTS)
+
+@pytest.mark.parametrize("part", [pytest.param(x, marks=[pytest.mark.nightly] * (x in SLOW)) for x in PARTS])
 def test_nothing_has_gone(part):
     released = set(recorded()[part])
     assert released
