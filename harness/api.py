@@ -1,9 +1,9 @@
 """Judging anyone's function."""
 
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterable, Mapping
 from typing import Any
 
-from goldref.declare import Declarations, KernelLike, backend_of, loaded
+from goldref.declare import KernelLike, backend_of, loaded
 from goldref.reference.precision import PrecisionSpec
 from goldref.run.journal import Journal, run
 from goldref.run.options import Options, Paths
@@ -29,19 +29,12 @@ def check(
     cases: str | Iterable[str] | None = None,
     gradients: bool = False,
     diagnose: bool = True,
-    keywords: Mapping[str, str] | None = None,
     strict: bool = False,
     known_failures: Paths = None,
     fail_stale: bool = False,
     shard: str = "1/1",
     report: Paths = None,
-    backend: str | None = None,
-    emulate: bool | None = None,
-    gpu: str | None = None,
-    isolate: bool | None = None,
-    timeout: float | None = None,
-    features: Sequence[str] | None = None,
-    format: str | None = None,
+    **declarations: Any,
 ) -> Report:
     """Run an op's cases on `kernel`, and judge each against the error of an honest kernel on the same input.
 
@@ -75,36 +68,18 @@ def check(
     Raises:
         UsageError: If the arguments, or the kernel's signature, leave nothing to judge. A wrong kernel never raises.
     """
-    given = locals()
-    declarations: Any = {name: given[name] for name in Declarations.__annotations__ if given[name] is not None}
-    chosen = (
-        "seed",
-        "tier",
-        "cases",
-        "gradients",
-        "diagnose",
-        "strict",
-        "known_failures",
-        "fail_stale",
-        "shard",
-        "report",
-    )
-    options = Options.of([dtype], **{name: given[name] for name in chosen})
+    declarations |= {"framework": framework, "device": device, "precision": precision, "conventions": conventions}
+    declarations |= {"form": form, "deterministic": deterministic, "limits": limits}
+    judging: dict[str, Any] = {"strict": strict, "known_failures": known_failures, "fail_stale": fail_stale}
+    chosen: dict[str, Any] = {"seed": seed, "tier": tier, "cases": cases, "gradients": gradients, "shard": shard}
+    options = Options.of([dtype], **chosen, **judging, diagnose=diagnose, report=report)
 
     def rerun(test: KernelCase) -> str:
-        again = {"dtype": dtype, "seed": options.seed} | {key: value for key, value in declarations.items() if value}
-        again |= {"tier": test.case.tier} if test.case.tier != "quick" else {}
-        again |= {"cases": test.case.id} | {
-            key: True for key, x in [("gradients", test.backward), ("strict", strict)] if x
-        }
-        name = (
-            repr(kernel)
-            if isinstance(kernel, str)
-            else test.subject.name
-            if test.subject.name.isidentifier()
-            else "kernel"
-        )
-        return f"goldref.check({op!r}, {name}, {', '.join(f'{key}={value!r}' for key, value in again.items())})"
+        tier, name = test.case.tier, test.subject.name if test.subject.name.isidentifier() else "kernel"
+        again = declarations | {"tier": tier != "quick" and tier, "cases": test.case.id, "gradients": test.backward}
+        words = [f"{key}={value!r}" for key, value in (again | {"strict": strict}).items() if value]
+        head = [repr(op), repr(kernel) if isinstance(kernel, str) else name, f"{dtype=}", f"seed={options.seed}"]
+        return f"goldref.check({', '.join([*head, *words])})"
 
     with Journal(options, backend_of(kernel, declarations)) as journal, loaded(op, kernel, **declarations) as subject:
         run(plan([subject], options), Runner(options, rerun), journal)

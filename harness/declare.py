@@ -2,7 +2,7 @@
 
 import sys
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from contextlib import ExitStack, contextmanager
+from contextlib import closing, contextmanager
 from importlib.machinery import PathFinder
 from typing import Any, TypedDict, Unpack
 
@@ -66,31 +66,21 @@ def loaded(
     if given.get("emulate") and backend == LOCAL:
         raise UsageError("--emulate needs the backend to emulate, such as --backend cuda")
     setup = Setup.of(given | {"backend": None if backend == LOCAL else backend})
-    is_program = isinstance(kernel, str) and kernel.startswith(PREFIX)
-    if misplaced := [x for x in ((*_CALLING, "emulate") if is_program else ("features", "format")) if given.get(x)]:
-        raise UsageError(
-            f"`{misplaced[0]}` is for a {'Python function' if is_program else f'program, named {PREFIX}COMMAND'}"
-        )
-    with standard_floats(), ExitStack() as stack:
-        if isinstance(kernel, str) and is_program:
-            live = Live(
-                definition,
-                kernel.removeprefix(PREFIX),
-                given.get("features"),
-                given.get("format", CONTAINERS[0]),
-                setup.timeout,
-            )
-            stack.callback(live.close)
+    command = kernel.removeprefix(PREFIX) if isinstance(kernel, str) and kernel.startswith(PREFIX) else None
+    if misplaced := [x for x in (("features", "format") if command is None else _CALLING) if given.get(x)]:
+        owner = f"a program, named {PREFIX}COMMAND" if command is None else "a Python function"
+        raise UsageError(f"`{misplaced[0]}` is for {owner}")
+    if command is not None:
+        if setup.backend:
+            raise UsageError("a program opens its own device; leave out --backend")
+        live = Live(definition, command, given.get("features"), given.get("format", CONTAINERS[0]), setup.timeout)
+        with standard_floats(), closing(live):
             yield Subject(definition, live, live.name, FILES).declaring_as(given)
-            return
-        host = stack.enter_context(({} if hosts is None else hosts).setdefault(setup, Host(setup)))
-        changes = {name: given[name] for name in _CALLING if name in given}
-        if setup.isolate and Worker.is_child:
-            raise UsageError(
-                'its module checks a kernel as it is imported; put that under `if __name__ == "__main__":`'
-            )
-        if setup.isolate and isinstance(kernel, Kernel):
-            kernel, changes = kernel.function, {x: y for x, y in vars(kernel).items() if x != "function"} | changes
+        return
+    changes = {name: given[name] for name in _CALLING if name in given}
+    if setup.isolate and isinstance(kernel, Kernel):
+        kernel, changes = kernel.function, {x: y for x, y in vars(kernel).items() if x != "function"} | changes
+    with standard_floats(), ({} if hosts is None else hosts).setdefault(setup, Host(setup)) as host:
         (subject,) = host.load("one", op=op, kernel=_name_of(kernel) if setup.isolate else kernel, changes=changes)
         yield subject.declaring_as(given)
 
@@ -103,6 +93,8 @@ def backend_of(kernel: object, declarations: Mapping[str, Any]) -> str:
 
 def _name_of(kernel: Any) -> str:
     """By which another process can import it."""
+    if Worker.is_child:
+        raise UsageError('its module checks a kernel as it is imported; put that under `if __name__ == "__main__":`')
     if isinstance(kernel, str):
         return kernel
     if not (path := import_path(kernel)) or not (file := getattr(sys.modules[path[0]], "__file__", None)):
@@ -110,9 +102,7 @@ def _name_of(kernel: Any) -> str:
             f"another process cannot import {kernel!r}, so it cannot be isolated; define it at the top of a module, "
             'or name it as "file.py:function"'
         )
-    module, name = path
+    (module, name), package = path, path[0].partition(".")[0]
     # A script, or a module that pytest loaded from its path, has a name that no import statement would find.
-    is_findable = module != "__main__" and (
-        module.startswith("goldref.") or PathFinder.find_spec(module.partition(".")[0])
-    )
+    is_findable = package == "goldref" or (package != "__main__" and PathFinder.find_spec(package))
     return f"{module if is_findable else file}:{name}"

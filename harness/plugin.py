@@ -36,6 +36,5 @@ class _Collector:
     def pytest_sessionfinish(self, session: pytest.Session) -> None:
         if self._reports:
             has_ended = session.exitstatus in (pytest.ExitCode.OK, pytest.ExitCode.TESTS_FAILED)
-            self._reports.write(
-                partial=not has_ended or bool(session.shouldfail or session.shouldstop or self._has_lost_a_test)
-            )
+            is_cut_short = session.shouldfail or session.shouldstop or self._has_lost_a_test
+            self._reports.write(partial=bool(is_cut_short or not has_ended))

@@ -15,7 +15,7 @@ from goldref.files import parsed
 from goldref.judge.verdict import Result, Verdict
 from goldref.plugin import REPORT_PROPERTY
 from goldref.results.formats import write_document
-from goldref.results.merge import collate
+from goldref.results.merge import collate, pooled
 from goldref.results.model import Document, KernelResults, Run
 from goldref.results.text import excuse
 from goldref.run.journal import Journal
@@ -76,11 +76,8 @@ def conformance_tests(
         planned, journal = plan([subject], options), Journal(options, backend_of(kernel, declarations))
         journal.note(device=subject.executor.device(), plan=planned.digest)
     atexit.register(subject.executor.close)
-    runner, undiagnosed, judged = (
-        Runner(options),
-        set(options.dtypes if diagnose else ()),
-        dict[KernelCase, KernelResults](),
-    )
+    runner, undiagnosed = Runner(options), set(options.dtypes if diagnose else ())
+    judged: dict[KernelCase, KernelResults] = {}
 
     def judge(test: KernelCase) -> KernelResults:
         sheet = sheet_of(subject, test.dtype, runner.judge(test), left_out=planned.left_out[subject, test.dtype])
@@ -92,10 +89,8 @@ def conformance_tests(
     def some_case_passes(dtype: str) -> None:
         """Another process may have run the cases, so each pass's are judged here, cheapest first, until one passes."""
         for backward in {test.backward for test in planned.tests}:
-            tests = sorted(
-                (x for x in planned.tests if (x.dtype, x.backward) == (dtype, backward)),
-                key=lambda x: (x.case.kind != "ordinary", x.case.work),
-            )
+            tests = [x for x in planned.tests if (x.dtype, x.backward) == (dtype, backward)]
+            tests.sort(key=lambda x: (x.case.kind != "ordinary", x.case.work))
             sheet = sheet_of(subject, dtype)
             for test in tests:
                 sheet = replace(sheet, results=sheet.results + (judged.get(test) or judge(test)).results)
@@ -149,10 +144,8 @@ class Reports:
         names, fields = json.loads(text)
         (run,) = parsed(Document, fields).runs
         for path in map(Path, names):
-            is_first, earlier = path not in self._runs, self._runs[path].get(run.plan, replace(run, sheets=()))
-            self._runs[path][run.plan] = replace(
-                run, sheets=earlier.sheets + run.sheets, errors={**earlier.errors, **run.errors}
-            )
+            is_first, earlier = path not in self._runs, self._runs[path].get(run.plan)
+            self._runs[path][run.plan] = pooled([earlier, run]) if earlier else run
             if is_first:  # No earlier run's report is left, however this one ends.
                 self.write(partial=True)
 

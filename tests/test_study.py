@@ -10,10 +10,10 @@ import pytest
 
 import goldref
 from goldref.cli import main
+from goldref.conformance.delta_rule.regimes import Regime, Workload
 from goldref.kernels.cpu.delta_rule import chunked, recurrent
 from goldref.reference.formats import cast
-from goldref.tools.study.inputs import Regime, Workload
-from goldref.tools.study.model import PRECISIONS, Exact, MatrixUnit
+from goldref.reference.matrix_unit import PRECISIONS, Exact, MatrixUnit
 
 ONE = {"qk_norm": True, "decays": 0.001, "correlations": 0, "tokens": 64, "head_dim": 32, "segments": 1}
 ONE_SETTING = {"precisions": "bf16x1", "chunk_sizes": 32, "inverses": "f32"}

@@ -125,7 +125,6 @@ def _failure(subject: Subject, call: Call, exact: Expectation, output: str, chec
         large = {name for name in call.tensors if (np.abs(x := call.wide(name))[np.isfinite(x)] > top).any()}
         # In an option, such a number is a mask's stand-in for minus infinity, and every kernel must take it.
         if (large or max(exact.peaks.values()) > top) and not large & call.options.keys():
-            return OutputResult(
-                output, Verdict.INCONCLUSIVE, "so near the largest float32, any order of work may overflow"
-            )
+            reason = "so near the largest float32, any order of work may overflow"
+            return OutputResult(output, Verdict.INCONCLUSIVE, reason)
     return OutputResult(output, Verdict.FAIL, message, check)

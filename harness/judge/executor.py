@@ -11,6 +11,9 @@ from goldref.ops.call import Call, Outputs
 from goldref.ops.case import Case
 from goldref.ops.op import OutputSpec
 
+#: Stands in for a device that nothing has named.
+UNOPENED = Device("unknown device", "not opened", emulated=False)
+
 
 @dataclass(frozen=True)
 class Interface:
@@ -58,9 +61,8 @@ class Executor(ABC):
     def call(self, request: Request) -> Outputs:
         """The outputs as NumPy arrays. Raises FailureError or UnsupportedError if there are none."""
 
-    @abstractmethod
     def device(self) -> Device:
-        """What it runs on."""
+        return UNOPENED
 
     def reread(self) -> Outputs | None:
         """The outputs of the last call that was held, as they are now; None if its memory cannot be seen."""

@@ -45,7 +45,7 @@ class Record:
     @property
     def call(self) -> Call:
         """The one that failed, or else the case's own."""
-        return self.ending.call if isinstance(self.ending, FailureError) else self.inputs
+        return getattr(self.ending, "call", None) or self.inputs
 
     def result(self, output: str | None = None) -> Result:
         """Of the whole case, or of one output. What concerns the call, such as an exception, concerns every output."""
@@ -55,16 +55,14 @@ class Record:
         if output is not None or not isinstance(ending, FailureError):
             wrong = (FailureError(x.check, x.message, check.call) for check, x in own if x.check)
             # Another output that is wrong explains a broken relation.
-            is_explained = getattr(ending, "check", None) in ("relation", "repeatable") and any(
-                x.check for _, x in every
-            )
-            ending = next(wrong, None if is_explained else ending)
+            is_relation = getattr(ending, "check", None) in ("relation", "repeatable")
+            ending = next(wrong, None if is_relation and any(x.check for _, x in every) else ending)
 
         head = (self.case.id, self.case.kind, self.inputs.dtype)
         if isinstance(ending, UnsupportedError):
             return Result(*head, Verdict.UNSUPPORTED, str(ending), lacks=ending.lacks, backward=self.backward)
         if ending:
-            verdict, message = Verdict.FAIL, f"{ending}\n  inputs: {ending.call}"
+            verdict, message = Verdict.FAIL, f"{ending}\n  inputs: {ending.call or self.inputs}"
         else:
             doubts = [found.message for _, found in own if found.verdict is Verdict.INCONCLUSIVE]
             verdict, message = (Verdict.INCONCLUSIVE, doubts[0]) if doubts else (Verdict.PASS, "")

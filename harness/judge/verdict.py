@@ -42,11 +42,11 @@ class FailureError(Exception):
 
     Attributes:
         check: One of CHECKS.
-        call: The call whose result was wrong.
+        call: The call whose result was wrong. An executor leaves it to the Subject, which has the canonical one.
         returned: For "dtype", the one that came back.
     """
 
-    def __init__(self, check: str, message: str, call: Call, returned: str | None = None) -> None:
+    def __init__(self, check: str, message: str, call: Call | None = None, returned: str | None = None) -> None:
         super().__init__(message)
         self.check, self.call, self.returned = check, call, returned
 

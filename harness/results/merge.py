@@ -66,14 +66,18 @@ def _joined(group: Sequence[Run]) -> Run:
         return group[0]
     group = sorted(group, key=lambda run: run.shards)
     shards = {shard for run in group for shard in run.shards}
+    run, finished = pooled(group), {shard for run in group if not run.partial for shard in run.shards}
+    return replace(run, sheets=collate(run.sheets), partial=shards != finished, shards=tuple(sorted(shards)))
+
+
+def pooled(runs: Sequence[Run]) -> Run:
+    """The first, with all that the others found."""
     return replace(
-        group[0],
-        sheets=collate(sheet for run in group for sheet in run.sheets),
-        started=min(run.started for run in group),
-        partial=shards != {shard for run in group if not run.partial for shard in run.shards},
-        shards=tuple(sorted(shards)),
-        errors={name: text for run in group for name, text in run.errors.items()},
-        remarks=tuple(dict.fromkeys(remark for run in group for remark in run.remarks)),
+        runs[0],
+        sheets=tuple(sheet for run in runs for sheet in run.sheets),
+        started=min(run.started for run in runs),
+        errors={name: text for run in runs for name, text in run.errors.items()},
+        remarks=tuple(dict.fromkeys(remark for run in runs for remark in run.remarks)),
     )
 
 

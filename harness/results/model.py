@@ -56,9 +56,7 @@ class KernelResults:
 
     @property
     def worst_ratio(self) -> float | None:
-        return max(
-            (entry.ratio for entry in self.results if entry.ratio is not None and not entry.advisory), default=None
-        )
+        return max((x.ratio for x in self.results if x.ratio is not None and not x.advisory), default=None)
 
     @property
     def untested(self) -> str:

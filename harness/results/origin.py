@@ -11,9 +11,6 @@ from operator import attrgetter
 
 from goldref.kernels.backend import Device
 
-#: Stands in for the device of a run that stopped before any worker had named it.
-UNOPENED = Device("unknown device", "not opened", emulated=False)
-
 _LIBRARIES = {"numpy": "numpy", "torch": "torch", "jax": "jax", "mlx": "mlx.core", "triton": "triton"}
 _SETTINGS = (
     "ATEN_CPU_CAPABILITY",

@@ -5,10 +5,10 @@ import re
 from collections import Counter
 from collections.abc import Iterable
 
+from goldref.judge.executor import UNOPENED
 from goldref.judge.verdict import ADVISORY, OUTCOMES, Result, Verdict
 from goldref.kernels.backend import Device
 from goldref.results.model import FAILED, NOTHING_PASSED, Document, KernelResults, Run
-from goldref.results.origin import UNOPENED
 from goldref.terminal import table
 
 HEADINGS = ("kernel", "op", "dtype", *OUTCOMES, "error/budget")

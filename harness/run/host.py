@@ -83,11 +83,10 @@ class Host:
         self._history.append(question)
         return subjects
 
-    def device(self) -> Device:
-        """The backend's."""
-        return (
-            Device(**self.prepare({"method": "device", "kernel": None})) if self.setup.isolate else self._worker.device
-        )
+    def device(self, kernel: int | None = None) -> Device:
+        """The backend's, or that of the kernel of that number."""
+        question = {"method": "device", "kernel": kernel}
+        return Device(**self.prepare(question)) if self.setup.isolate else self._worker.device
 
     def compare_with_model(self) -> list[ModelCheck]:
         return [ModelCheck(**x) for x in self.prepare({"method": "compare_with_model"})]
@@ -103,22 +102,21 @@ class Host:
             self.close()
             raise UsageError(f"{'cannot load the kernels: ' * isinstance(error, LostError)}{error}") from error
 
-    def ask(self, question: dict[str, Any], seconds: float, limit: float, call: Any = None) -> Any:
+    def ask(self, question: dict[str, Any], seconds: float, limit: float) -> Any:
         assert self._child
         reply = self._child.ask(partial(send, message=question), seconds, limit)
         if "error" in reply:
             self._child.kill()
             raise LostError("error", "goldref could not make this call", reply["error"])
         if "failure" in reply:
-            check, message = reply["failure"]
-            raise FailureError(check, message, call)
+            raise FailureError(*reply["failure"])
         for key, kind in (("unsupported", UnsupportedError), ("refusal", UsageError)):
             if key in reply:
                 raise kind(reply[key])
         return reply["answer"]
 
     def close(self) -> None:
-        if self._child and self._child.is_running:
+        if self._child:
             self._child.dismiss()
 
 
@@ -131,16 +129,15 @@ class _Remote(Supervised):
         self._host.prepare()
 
     def _exchange(self, request: Request, seconds: float) -> Outputs:
-        self._last = request.call
         call = {x.name: getattr(request.call, x.name) for x in fields(Call) if x.name != "hints"}
         question = {"method": "call", "kernel": self._number, **request._asdict(), "call": call}
-        return self._host.ask(question, seconds, self.limit, request.call)
+        return self._host.ask(question, seconds, self.limit)
 
     def _follow_up(self, method: str, **arguments: Any) -> Any:
         try:
             return self._host.ask({"method": method, "kernel": self._number, **arguments}, self.limit, self.limit)
         except LostError as lost:
-            raise FailureError(lost.check, str(lost), self._last) from None
+            raise FailureError(lost.check, str(lost)) from None
 
     def reread(self) -> Outputs:
         return self._follow_up("reread")
@@ -149,7 +146,7 @@ class _Remote(Supervised):
         return self._follow_up("time", rivals=[x._number for x in rivals if isinstance(x, _Remote)])
 
     def device(self) -> Device:
-        return Device(**self._host.prepare({"method": "device", "kernel": self._number}))
+        return self._host.device(self._number)
 
     def close(self) -> None:
         self._host.close()

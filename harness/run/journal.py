@@ -6,6 +6,7 @@ from collections.abc import Callable
 from dataclasses import replace
 from typing import Any, Self
 
+from goldref.judge.executor import UNOPENED
 from goldref.judge.float_state import standard_floats
 from goldref.judge.record import Record
 from goldref.judge.subject import Subject
@@ -14,7 +15,7 @@ from goldref.results.baseline import against
 from goldref.results.formats import shows_evidence, write_document
 from goldref.results.merge import collate
 from goldref.results.model import LOCAL, Document, KernelResults, Run
-from goldref.results.origin import UNOPENED, host, now
+from goldref.results.origin import host, now
 from goldref.results.storage import read_reports
 from goldref.run.known_failures import KnownFailure, account
 from goldref.run.options import Options

@@ -50,11 +50,8 @@ class KnownFailure:
 
     def __post_init__(self) -> None:
         require_choice("op", self.op, OPS)
-        for what, names, choices in (
-            ("dtype", self.dtypes, DTYPES),
-            ("check", self.checks, CHECKS),
-            ("diagnosis", self.diagnoses, KINDS),
-        ):
+        named = {"dtype": self.dtypes, "check": self.checks, "diagnosis": self.diagnoses}
+        for (what, names), choices in zip(named.items(), (DTYPES, CHECKS, KINDS), strict=True):
             for name in names or ():
                 require_choice(what, name, choices)
         if self.versions and not self.library:
@@ -64,7 +61,7 @@ class KnownFailure:
             Precision.of(self.precision)
         except InvalidSpecifier as error:
             raise UsageError(f'versions is {self.versions!r}; give a range such as ">=2,<3"') from error
-        except TypeError as error:
+        except (AttributeError, TypeError) as error:
             raise UsageError(f"precision is {self.precision!r}: {error}") from error
 
     @cached_property

@@ -92,12 +92,12 @@ class Local(Executor):
                 raise UnsupportedError(f"it raised NotImplementedError: {error}") from error
             frame = traceback.extract_tb(error.__traceback__)[-1]
             message = f"it raised {type(error).__name__}: {error} (at {frame.filename}:{frame.lineno})"
-            raise FailureError("exception", message, call) from error
+            raise FailureError("exception", message) from error
 
         changed = [name for name, argument in arguments.items() if not argument.is_intact()]
         if changed := changed + [name for name, value in scalars.items() if value != call[name]]:
             message = f"it changed its input {', '.join(changed)}, or the memory around it; work on a copy"
-            raise FailureError("side-effect", message, call)
+            raise FailureError("side-effect", message)
         if request.hold:
             self._held, self._job = outputs, Job(partial(job, *positional), arrays.wait)
         return copies
@@ -108,9 +108,7 @@ class Local(Executor):
         if len(outputs) != len(specs) or not all(map(self._arrays.holds_numbers, outputs)):
             found = ", ".join(map(self._arrays.describe, outputs))
             wanted = f"({', '.join(spec.name for spec in specs)}) as {self._kernel.framework} arrays"
-            raise FailureError(
-                "type", f"it returned ({found}); return {wanted}, or name another framework", request.call
-            )
+            raise FailureError("type", f"it returned ({found}); return {wanted}, or name another framework")
         return outputs
 
     def reread(self) -> Outputs:

@@ -11,11 +11,9 @@ from goldref.judge.executor import Executor, Interface, Request
 from goldref.judge.float_state import standard_floats
 from goldref.judge.subject import DECLARED, Subject
 from goldref.judge.verdict import Result, UnsupportedError, Verdict
-from goldref.kernels.backend import Device
 from goldref.ops.call import Outputs
 from goldref.ops.case import Case
 from goldref.ops.registry import load_op
-from goldref.results.origin import UNOPENED
 from goldref.results.text import excuse
 from goldref.run.options import Options
 from goldref.run.own_call import as_numpy, canonical_call, framework_of, named_arguments
@@ -36,9 +34,6 @@ class _OneAnswer(Executor):
         if request.call.fingerprint != self.fingerprint:
             raise UnsupportedError("it gave no answer to this call")
         return self._outputs
-
-    def device(self) -> Device:
-        return UNOPENED
 
 
 @standard_floats()
@@ -105,7 +100,6 @@ def assert_conforms(
     if wanted != definition.outputs(call):
         lines.append("shapes and indices here are in the op's canonical layout")
     if diagnose and case.work <= _DIAGNOSED_WORK:
-        lines += [
-            f"diagnosis: {x}" for x in causes_in_outputs(DiagnosisContext(program, call.dtype, 0, [result], [case]))
-        ]
+        context = DiagnosisContext(program, call.dtype, 0, [result], [case])
+        lines += [f"diagnosis: {x}" for x in causes_in_outputs(context)]
     raise AssertionError("\n  ".join(lines))

@@ -14,13 +14,13 @@ from goldref.judge.subject import Subject
 from goldref.judge.verdict import Result
 from goldref.kernels.backend import Device
 from goldref.results.formats import destination, shows_evidence, write_document
+from goldref.results.merge import pooled
 from goldref.results.model import LOCAL, Document, KernelResults, Run
 from goldref.results.origin import host, now
 from goldref.results.text import headline, kernel_text
 from goldref.run.explain import experimenting, repeatable, with_evidence
 from goldref.run.journal import Journal
 from goldref.run.runner import sheet_of
-from goldref.run.shard import digest
 
 
 @dataclass(frozen=True, repr=False)
@@ -44,11 +44,9 @@ class Report:
 
     @classmethod
     def of(cls, subject: Subject, journal: Journal) -> "Report":
-        (dtype,), run = journal.options.dtypes, journal.run
+        (dtype,), run, source = journal.options.dtypes, journal.run, journal.document
         sheet = next(iter(journal.sheets), sheet_of(subject, dtype))
-        return cls(
-            subject, dtype, run.seed, sheet.results, list(sheet.diagnoses), run.tier, run.started, journal.document
-        )
+        return cls(subject, dtype, run.seed, sheet.results, list(sheet.diagnoses), run.tier, run.started, source)
 
     @property
     def passed(self) -> bool:
@@ -98,9 +96,8 @@ class Report:
     def sheet(self, *, evidence: bool = False) -> KernelResults:
         """It as plain data. `evidence` calls the kernel again, for reproducers, heat maps and range curves."""
         left_out = sum(x.left_out for _, x in self.source.sheets()) if self.source else 0
-        sheet = replace(
-            sheet_of(self.subject, self.dtype, *self.results, left_out=left_out), diagnoses=tuple(self.diagnoses)
-        )
+        sheet = sheet_of(self.subject, self.dtype, *self.results, left_out=left_out)
+        sheet = replace(sheet, diagnoses=tuple(self.diagnoses))
         return with_evidence(self.subject, sheet, self.seed, illustrate=True, curves=True) if evidence else sheet
 
     def _document(self, *, evidence: bool = False) -> Document:
@@ -146,17 +143,8 @@ def save_reports(
     for report in reports:
         (run,) = report._document(evidence=evidence and shows_evidence(destinations)).runs
         run = replace(run, backend=run.backend if backend == LOCAL else backend, device=device or run.device)
-        groups[run.title, run.device.name].append(run)
-    runs = (
-        replace(
-            group[-1],  # It has seen all the libraries that the others loaded.
-            sheets=tuple(sheet for run in group for sheet in run.sheets),
-            started=min(run.started for run in group),
-            partial=partial,
-            plan=digest(run.plan for run in group) if group[-1].shard_count > 1 else "",
-            errors={name: text for run in group for name, text in run.errors.items()},
-            remarks=tuple(remark for run in group for remark in run.remarks),
-        )
-        for group in groups.values()
-    )
-    write_document(Document(tuple(runs)), destinations)
+        # A plan is for merging shards, and what is pooled here is no longer one plan's run.
+        run = replace(run, partial=partial, plan=run.plan if run.shard_count > 1 else "")
+        groups[run.title, run.device.name, run.plan].append(run)
+    # The last of each group has seen all the libraries that the others loaded.
+    write_document(Document(tuple(replace(pooled(x), device=x[-1].device) for x in groups.values())), destinations)

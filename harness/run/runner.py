@@ -77,20 +77,18 @@ class Runner:
             x.diagnoses for result in sheet.failures for x in self._entries(subject, result)
         ):
             sheet = diagnosed(subject, sheet, options.seed, cases, known_too=options.diagnose_known)
-            kinds = {x.case_id: [y.kind for y in sheet.diagnoses if x.case_id in y.case_ids] for x in sheet.failures}
-            marked = (
-                self._excused(by_id[x.case_id], x, kinds[x.case_id]) if kinds.get(x.case_id) else x
-                for x in sheet.results
-            )
+            kinds = {case_id: [found.kind] for found in sheet.diagnoses for case_id in found.case_ids}
+            marked = (self._excused(by_id[x.case_id], x, kinds.get(x.case_id, ())) for x in sheet.results)
             sheet = replace(sheet, results=tuple(marked))
         return with_evidence(subject, sheet, options.seed, cases, illustrate=illustrate, curves=curves)
 
     def _entries(self, subject: Subject, result: Result) -> list[KnownFailure]:
         return [entry for entry in self.known if entry.may_excuse(subject.name, result)]
 
-    def _excused(self, test: KernelCase, result: Result, diagnoses: Collection[str] = ()) -> Result:
+    def _excused(self, test: KernelCase, result: Result, diagnoses: Collection[str] | None = None) -> Result:
         for entry in self._entries(test.subject, result):
-            if entry.diagnoses and not set(entry.diagnoses) & set(diagnoses):
+            # An entry that names diagnoses waits until there are some. The others have had their turn by then.
+            if (entry.diagnoses or diagnoses is not None) and not set(entry.diagnoses or ()) & set(diagnoses or ()):
                 continue
             declared = test.subject.declaring(declared=[test.subject.declared, entry.precision])
             if not entry.precision or self._attempt(test._replace(subject=declared))[0].verdict is not Verdict.FAIL:

@@ -12,18 +12,21 @@ from operator import attrgetter
 from pathlib import Path
 from types import ModuleType
 from typing import Any
+from unittest.mock import patch
 
 from goldref.errors import UsageError, require_choice
 from goldref.golden.store import GoldenError
+from goldref.judge.executor import UNOPENED, Interface
 from goldref.judge.float_state import KernelFloats
 from goldref.judge.subject import Subject
 from goldref.kernels.adapters.libraries import LIBRARIES
 from goldref.kernels.adapters.place import Place
 from goldref.kernels.backend import BackendUnavailableError, Kernel
+from goldref.kernels.cuda.gpus import GPU_VARIABLE
 from goldref.ops.case import TIERS
+from goldref.ops.op import Op
 from goldref.ops.registry import load_op
 from goldref.registry import load_backend
-from goldref.results.origin import UNOPENED
 from goldref.run.local import Local
 
 #: Errors whose message is meant for the user.
@@ -49,7 +52,7 @@ class Worker:
         self._name, self._emulate, self._floats = backend, emulate, KernelFloats()
         self.opened, self.device = load_backend(backend) if backend else None, UNOPENED
         if self.opened:
-            with self._floats.applied(), _emulating(gpu):
+            with self._floats.applied(), patch.dict(os.environ, {GPU_VARIABLE: gpu}) if gpu else nullcontext():
                 self.device = self.opened.open(emulate=emulate, worker=index)
                 self.opened.self_test()
 
@@ -100,25 +103,19 @@ class Worker:
         return [self._subject(kernel, floats) for kernel in kernels]
 
     def _subject(self, kernel: Kernel, floats: KernelFloats | None = None) -> Subject:
-        op, executor = (
-            load_op(kernel.op),
-            Local(kernel, (floats or self._floats).copy(), self.device if self.opened else None),
-        )
+        op, device = load_op(kernel.op), self.device if self.opened else None
+        executor = Local(kernel, (floats or self._floats).copy(), device)
         shared = {x.name: getattr(kernel, x.name) for x in fields(Subject)[2:] if hasattr(kernel, x.name)}
-        own, lacking = executor.interface.own_keywords, [x for x in op.features if x not in executor.interface.features]
-        caveats = []
-        if own and (lacking := [name for name in lacking if name not in op.extensions]):
-            caveats.append(
-                f"not tested: {', '.join(lacking)}. It takes {', '.join(own)}, which {op.name} does not know; if those "
-                f"are its names for them, declare --keyword THEIRS=OURS, or keywords={{THEIRS: OURS}}"
-            )
-        return Subject(op, executor, declared=kernel.precision, caveats=tuple(caveats), **shared)
+        return Subject(op, executor, declared=kernel.precision, caveats=_caveats(op, executor.interface), **shared)
 
 
-def _emulating(gpu: str | None) -> Any:
-    from unittest.mock import patch
-
-    return patch.dict(os.environ, {"GOLDREF_EMULATED_GPU": gpu}) if gpu else nullcontext()
+def _caveats(op: Op, interface: Interface) -> tuple[str, ...]:
+    lacking = [name for name in op.features if name not in (*interface.features, *op.extensions)]
+    if not (lacking and interface.own_keywords):
+        return ()
+    unknown = f"It takes {', '.join(interface.own_keywords)}, which {op.name} does not know"
+    fix = "if those are its names for them, declare --keyword THEIRS=OURS, or keywords={THEIRS: OURS}"
+    return (f"not tested: {', '.join(lacking)}. {unknown}; {fix}",)
 
 
 def _imported(target: str) -> Any:

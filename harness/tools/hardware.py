@@ -17,7 +17,7 @@ from goldref.errors import UsageError
 from goldref.files import versioned_json, write_whole
 from goldref.ops.registry import OPS, load_op
 from goldref.results.formats import write_document
-from goldref.results.merge import merge
+from goldref.results.merge import merge, pooled
 from goldref.results.model import Document, Run
 from goldref.results.origin import host, now
 from goldref.results.storage import read_report
@@ -27,6 +27,7 @@ from goldref.run.shard import Shard
 from goldref.tools import flags
 
 _SHARED = ("backend", "emulate", "gpu", "seed", "tier", "case")
+_PYTHON = (sys.executable, "-P", "-m")
 _MOST_SHARDS = 512
 #: For a part that is over time to write its report and let go of the device.
 _GRACE = 20.0
@@ -52,9 +53,7 @@ def run(arguments: argparse.Namespace) -> int:
         if any(folder.iterdir()) and (folder / "settings.json").read_text() != settings:
             raise UsageError(f"{folder} holds a run with other settings, or of another version; name a new folder")
     except OSError as error:
-        raise UsageError(
-            f"cannot use {folder}: name a new or empty folder, or one of an earlier run ({error})"
-        ) from error
+        raise UsageError(f"cannot use {folder}: name a new folder, or that of an earlier run ({error})") from error
     write_whole(folder / "settings.json", settings.encode())
     reports = [folder / "report.json", folder / "report.html"]
     write_document(Document((), gaps=("it stopped before it had finished; run the same command again",)), reports)
@@ -63,17 +62,15 @@ def run(arguments: argparse.Namespace) -> int:
     runs, survey = visit.sharded("suite"), visit.sharded("survey")
     runs += survey if any(run.sheets for run in survey) else []
     benched = [op for op in arguments.op or OPS if load_op(op).benchmark and not arguments.emulate]
-    runs += [run for op in benched for run in visit.part(f"bench-{op}", ["bench", f"--op={op}"])]
+    runs += [run for op in benched for run in visit.part(f"bench-{op}", ["goldref", "bench", f"--op={op}"])]
     document = merge(runs)
     # The self-test judges no kernel, so it speaks through the first run that does.
     head, *rest = document.runs or [first]
-    head = replace(
-        head, errors={**first.errors, **visit.errors, **head.errors}, remarks=(*first.remarks, *head.remarks)
-    )
+    head = pooled([head, replace(first, errors={**first.errors, **visit.errors})])
     remarks = ["bench: not run, since an emulator's times say nothing"] * arguments.emulate
     remarks += ["survey: no library that is installed has such a kernel"] * (bool(survey) and survey[0] not in runs)
     gaps = [f"not run yet: {', '.join(visit.waiting)}; run the same command again"] * bool(visit.waiting)
-    document = Document((head, *rest), (*gaps, *document.gaps), (*remarks, *visit.remarks, *document.remarks))
+    document = Document((head, *rest), (*gaps, *document.gaps), (*remarks, *document.remarks))
     write_document(document, reports)
     print(as_text(document), *(f"wrote {path}" for path in reports), sep="\n")
     return 0 if document.passed else 1
@@ -82,7 +79,7 @@ def run(arguments: argparse.Namespace) -> int:
 class _Visit:
     def __init__(self, arguments: argparse.Namespace) -> None:
         self._given, self._allowed = arguments, sys.maxsize if arguments.parts is None else arguments.parts
-        self.waiting, self.remarks, self.errors = list[str](), list[str](), dict[str, str]()
+        self.waiting, self.errors = list[str](), dict[str, str]()
 
     def self_test(self) -> Run:
         """Every time, since the machine may be another by now. A device that fails it ends the command."""
@@ -90,14 +87,10 @@ class _Visit:
         with Host(Setup(given.backend, given.emulate, given.gpu, isolate=True)) as worker:
             device, checks = worker.device(), worker.compare_with_model()
         lines = {x: f"{x.dtype} products: {x.differing} of {x.compared} differ from the {x.gpu} model" for x in checks}
-        remarks = [
-            "self-test passed",
-            *("; ".join(filter(None, [text, x.example, x.note])) for x, text in lines.items()),
-        ]
+        remarks = ["; ".join(filter(None, [text, x.example, x.note])) for x, text in lines.items()]
         errors = {text: x.example for x, text in lines.items() if x.differing and not x.note}
-        return Run(
-            given.backend, device, given.tier, given.seed, (), now(), host(), errors=errors, remarks=tuple(remarks)
-        )
+        run = Run(given.backend, device, given.tier, given.seed, (), now(), host())
+        return replace(run, errors=errors, remarks=("self-test passed", *remarks))
 
     def sharded(self, tool: str) -> list[Run]:
         """Its shards, renumbered as parts of the finest split so that they merge."""
@@ -105,17 +98,16 @@ class _Visit:
         count = max(self._given.shards, 2 if tool == "survey" else 1)
         runs = [run for index in range(1, count + 1) for run in self._shard(tool, Shard(index, count))]
         finest = max((run.shard_count for run in runs), default=1)
-        return [
-            replace(x, shards=tuple(range(x.shards[0], finest + 1, x.shard_count)), shard_count=finest) for x in runs
-        ]
+        covered = (tuple(range(run.shards[0], finest + 1, run.shard_count)) for run in runs)
+        return [replace(run, shards=shards, shard_count=finest) for run, shards in zip(runs, covered, strict=True)]
 
     def _shard(self, tool: str, shard: Shard) -> Iterator[Run]:
         name, given = f"{tool}-{shard.index}-of-{shard.count}", self._given
         if tool == "suite":
-            command = ["-n", "auto", "-p", "no:cacheprovider", "--pyargs"]
+            command = ["pytest", "-n", "auto", "-p", "no:cacheprovider", "--pyargs"]
             command += [f"goldref.conformance.{op}" for op in given.op or OPS]
         else:
-            command = [tool, *(f"--op={op}" for op in given.op or ())]
+            command = ["goldref", tool, *(f"--op={op}" for op in given.op or ())]
         command += [f"--shard={shard.index}/{shard.count}", f"--tier={given.tier}"]
         can_split = shard.count < _MOST_SHARDS
         yield from self.part(name, command, can_split=can_split)
@@ -136,20 +128,17 @@ class _Visit:
                 return ()
             self._allowed -= 1
             print(f"running {name}; its output goes to {log}", file=sys.stderr)
-            if not self._ends_in_time(
-                [*command, f"--report={report.absolute()}"], log, is_suite=name.startswith("suite")
-            ):
+            if not self._ends_in_time([*command, f"--report={report.absolute()}"], log):
                 late.touch()
         if not (finished() or (can_split and late.exists())):
             self.errors[f"{name} did not finish{' in time' * late.exists()}"] = log.read_text(errors="replace")[-2000:]
         return () if late.exists() else finished()
 
-    def _ends_in_time(self, command: list[str], log: Path, *, is_suite: bool) -> bool:
+    def _ends_in_time(self, command: list[str], log: Path) -> bool:
         given = self._given
         command += [f"--backend={given.backend}", f"--seed={given.seed}", *(f"--case={x}" for x in given.case or ())]
         command += ["--emulate"] * given.emulate + [f"--gpu={given.gpu}"] * bool(given.gpu)
-        program = [sys.executable, "-P", "-m", "pytest" if is_suite else "goldref"]
-        with log.open("wb") as output, subprocess.Popen([*program, *command], stdout=output, stderr=output) as process:
+        with log.open("wb") as output, subprocess.Popen([*_PYTHON, *command], stdout=output, stderr=output) as process:
             try:
                 process.wait(given.part_seconds)
             except subprocess.TimeoutExpired:

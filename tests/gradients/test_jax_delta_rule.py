@@ -3,7 +3,7 @@
 import numpy as np
 import pytest
 
-from goldref.tools.study.model import INVERSES, PRECISIONS, MatrixUnit
+from goldref.reference.matrix_unit import INVERSES, PRECISIONS, MatrixUnit
 
 jax = pytest.importorskip("jax")
 

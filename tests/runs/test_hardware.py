@@ -28,10 +28,10 @@ def test_it_goes_on_where_it_stopped_and_splits_a_part_that_is_late(monkeypatch)
     pytest.importorskip("mlx")
     started, run_part = [], hardware._Visit._ends_in_time
 
-    def late_unless_split(self, command, log, *, is_suite):
+    def late_unless_split(self, command, log):
         started.append(log.stem)
-        command += [] if is_suite else ["--library=mlx"]  # The quickest to import.
-        return log.stem != "suite-1-of-1" and run_part(self, command, log, is_suite=is_suite)
+        command += ["--library=mlx"] * ("survey" in command)  # The quickest to import.
+        return log.stem != "suite-1-of-1" and run_part(self, command, log)
 
     monkeypatch.setattr(hardware._Visit, "_ends_in_time", late_unless_split)
     monkeypatch.setenv("PYTEST_XDIST_AUTO_NUM_WORKERS", "0")

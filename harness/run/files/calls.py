@@ -101,15 +101,13 @@ class Reply:
         words = "".join(letter if letter.isprintable() else " " for letter in text).split()
         return cls(listed, readers, " ".join(words) or "no reason given")
 
-    def require_outputs(self, call: Call, folder: Path = Path()) -> None:
+    def require_outputs(self, folder: Path = Path()) -> None:
         if self.declined is not None:
             raise UnsupportedError(f"the program declined: {self.declined}")
         for name, reader in self.readers.items():
             if reader is None:
-                raise FailureError(
-                    "missing", f"the program did not write {folder / self.listed.outputs[name].file}", call
-                )
+                raise FailureError("missing", f"the program did not write {folder / self.listed.outputs[name].file}")
 
-    def read(self, call: Call) -> Outputs:
-        self.require_outputs(call)
+    def read(self) -> Outputs:
+        self.require_outputs()
         return tuple(reader() for reader in self.readers.values() if reader)

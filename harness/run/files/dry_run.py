@@ -13,12 +13,10 @@ from goldref.judge.executor import Executor, Interface, Request
 from goldref.judge.subject import Subject
 from goldref.judge.trial import Mode, examine
 from goldref.judge.verdict import UnsupportedError
-from goldref.kernels.backend import Device
 from goldref.ops.call import Outputs
 from goldref.ops.case import Case
 from goldref.ops.draw import Draw
 from goldref.reference.formats import DTYPES, Array
-from goldref.results.origin import UNOPENED
 from goldref.run.files.calls import fingerprint
 
 
@@ -50,9 +48,6 @@ class Marker(Executor):
         self._marks |= {(len(self.steps), spec.name): x for spec, x in zip(specs, outputs, strict=True)}
         self.steps.append(Step(request, carried))
         return outputs
-
-    def device(self) -> Device:
-        return UNOPENED
 
 
 def dry_run(subject: Subject, case: Case, dtype: str, seed: int) -> list[Step]:

@@ -30,6 +30,7 @@ from goldref.run.own_call import canonical_call
 from goldref.run.plan import KernelCase, Plan, require_matches, selected
 
 _MOST_REFUSALS = 10
+_UNLISTED = "makes a call that it does not list"
 _CHANGED = "this version makes the case differently, so each exported call was judged alone, from its input files"
 
 
@@ -60,7 +61,7 @@ class Replay(Executor):
         if not self.last:
             raise UnsupportedError("it gave no answer to this call")
         replies.remove(self.last)
-        return self.last.read(call)
+        return self.last.read()
 
     def device(self) -> Device:
         return Device(self._ran_on, "outputs read from files", emulated=False)
@@ -92,10 +93,8 @@ def plan_replay(
         if (now := _calls(subject, case, manifest)) != calls:
             is_cut = not manifest.digest and now[: len(calls)] == calls and case.id == manifest.calls[-1].case
             if is_cut or _calls(exported, case, manifest) == calls:
-                problem = "Give `goldref export` the limits and conventions that change inputs, and keep every call."
-                raise UsageError(
-                    f"cannot use {folder / FILE_NAME}: {case.id} makes a call that it does not list. {problem}"
-                )
+                fix = "Give `goldref export` the limits and conventions that change inputs, and keep every call."
+                raise UsageError(f"cannot use {folder / FILE_NAME}: {case.id} {_UNLISTED}. {fix}")
             case = _from_files(folder, exported, case, replies, limit)
         return replace(case, procedure=partial(_with_every_reply, case.procedure, folder, replay, replies))
 
@@ -132,7 +131,7 @@ def _with_every_reply(
     """An output that is missing fails even if no check would read it. After a call is declined, later ones may be."""
     lacking = next((x for x in replies if not all(x.readers.values())), replies[0])
     if lacking.declined is None:
-        lacking.require_outputs(call, folder)
+        lacking.require_outputs(folder)
     replay.last = None
     try:
         procedure(trial, call)
@@ -140,7 +139,7 @@ def _with_every_reply(
         files = dict.fromkeys(str(folder / x.file) for x in replay.last.listed.outputs.values()) if replay.last else ()
         failure.args = (str(failure) + f"\n  last read: {', '.join(files)}" * bool(files),)
         raise
-    lacking.require_outputs(call, folder)
+    lacking.require_outputs(folder)
 
 
 def _from_files(folder: Path, subject: Subject, case: Case, replies: Sequence[Reply], max_bytes: int) -> Case:
@@ -155,15 +154,13 @@ def _from_files(folder: Path, subject: Subject, case: Case, replies: Sequence[Re
             arrays = {name: reader() for name, reader in readers.items() if reader}
             call = canonical_call(op, listed.options | arrays, subject.conventions)
             if list(listed.outputs) != [spec.name for spec in op.outputs(call)]:
-                raise UsageError(
-                    f"{case.id} makes a call that it does not list: its outputs are not those of {op.name}"
-                )
+                raise UsageError(f"{case.id} {_UNLISTED}: its outputs are not those of {op.name}")
         return call
 
     def each_call_conforms(trial: Trial, first: Call) -> None:
         trial.note(_CHANGED)
         for reply in replies:
-            outputs = reply.read(first)
+            outputs = reply.read()
             call = first if reply is replies[0] else inputs(reply.listed)
             # Among several calls, one with NaN is there to spoil the next.
             if len(replies) == 1 or not any(np.isnan(call.wide(name)).any() for name in call.tensors):

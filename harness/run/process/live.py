@@ -53,21 +53,19 @@ class Live(Supervised):
         with tempfile.TemporaryDirectory(prefix="goldref-") as name:
             listed = write_call(Path(name), "call", self._container, self._op, self.interface, request)
             head = {"format": FORMAT, "version": FORMAT_VERSION, "op": self._op.name, "dtype": request.call.dtype}
-            body = {
-                key: x for key, x in asdict(listed).items() if key in ("options", "inputs", "outputs", "unsupported")
-            }
+            body = {key: asdict(listed)[key] for key in ("options", "inputs", "outputs", "unsupported")}
             line = json.dumps({**head, "folder": name, **body}, ensure_ascii=False) + "\n"
             self._child.ask(lambda pipe: pipe.write(line.encode()), seconds, self.limit)
             try:
-                return Reply.of(Path(name), listed).read(request.call)
+                return Reply.of(Path(name), listed).read()
             except UsageError as error:
-                raise FailureError("type", str(error).replace(name, "."), request.call) from None
+                raise FailureError("type", str(error).replace(name, ".")) from None
 
     def device(self) -> Device:
         return Device("an unnamed device", f"through {self.name}", emulated=False)
 
     def close(self) -> None:
-        if self._child and self._child.is_running:
+        if self._child:
             self._child.dismiss()
 
 

@@ -50,7 +50,7 @@ class Supervised(Executor):
             outputs = self._exchange(request, self.limit if self._left is None else self._left)
         except LostError as lost:
             if self._lives is None:
-                raise FailureError(lost.check, str(lost), request.call) from None
+                raise FailureError(lost.check, str(lost)) from None
             self._fatal.add(inputs)
             self._lives[lost.check] -= 1
             # Leaving out the very failures that are being looked into would make them seem cured.

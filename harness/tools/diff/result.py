@@ -92,9 +92,8 @@ class Equivalence:
     def headline(self) -> str:
         undecided = set(self.outcomes.values()) <= _AGREEING | _UNTESTED
         verdict = "EQUIVALENT" if self.passed else "UNDECIDED" if undecided else "NOT EQUIVALENT"
-        cases = len({x.case_id for x in self.differences}) + max(
-            (x.left_out for _, x in self.source.sheets()), default=0
-        )
+        left_out = max((sheet.left_out for _, sheet in self.source.sheets()), default=0)
+        cases = len({x.case_id for x in self.differences}) + left_out
         compared = len({x.case_id for x in self.differences if x.outcome not in _UNTESTED})
         kernels = f"{self.a.op.name} {self.a.name} and {self.b.name} in {self.dtype}, seed {self.seed}"
         return f"{verdict}: {kernels}" + f" ({cases - compared} of {cases} cases not tested)" * (compared < cases)

@@ -5,10 +5,10 @@ from collections.abc import Callable, Iterable, Sequence
 from numbers import Integral, Real
 from typing import Any, NamedTuple
 
+from goldref.conformance.delta_rule.settings import Studied
 from goldref.errors import UsageError
+from goldref.reference.matrix_unit import INVERSES, PRECISIONS, STORAGES
 from goldref.tools.study.findings import Row
-from goldref.tools.study.model import INVERSES, PRECISIONS, STORAGES
-from goldref.tools.study.runners import Runner
 
 
 class Rule(NamedTuple):
@@ -46,9 +46,9 @@ class Axis(NamedTuple):
     #: The only value for a kernel without the keyword.
     lacking: Any = None
 
-    def swept(self, given: Any, runner: Runner) -> tuple[Any, ...]:
+    def swept(self, given: Any, studied: Studied) -> tuple[Any, ...]:
         """The values to run, from one value, several, or None for the default."""
-        is_taken = self.keyword is None or runner.takes(self.keyword)
+        is_taken = self.keyword is None or studied.takes(self.keyword)
         if given is None:
             return self.default if is_taken else (self.lacking,)
         several = given if isinstance(given, Iterable) and not isinstance(given, str) else (given,)
@@ -56,7 +56,7 @@ class Axis(NamedTuple):
         if not values:
             raise UsageError(f"{self.name} is empty; give at least one value, or leave it out")
         if not is_taken and values != (self.lacking,):
-            raise UsageError(f"{runner.name} has no keyword `{self.keyword}`; give it one, or leave out {self.name}")
+            raise UsageError(f"{studied.name} has no keyword `{self.keyword}`; give it one, or leave out {self.name}")
         return values
 
 

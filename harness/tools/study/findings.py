@@ -6,12 +6,12 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from goldref.conformance.delta_rule.regimes import Regime, Workload
+from goldref.conformance.delta_rule.settings import Setting
 from goldref.judge.budget import Budget, Target
 from goldref.judge.comparison import Comparison
 from goldref.reference.formats import FLOAT32, Array
 from goldref.terminal import table
-from goldref.tools.study.inputs import Regime, Workload
-from goldref.tools.study.runners import Setting
 
 #: In place of a precision's name, for a kernel that has no such keyword.
 AS_IS = "as is"

@@ -6,9 +6,9 @@ from typing import Any
 
 from matplotlib.figure import Figure
 
+from goldref.conformance.delta_rule.regimes import Regime
+from goldref.reference.matrix_unit import INVERSES, PRECISIONS
 from goldref.tools.study.findings import AS_IS, Row, Study
-from goldref.tools.study.inputs import Regime
-from goldref.tools.study.model import INVERSES, PRECISIONS
 
 _COLUMNS = 4
 _DASHES = dict(zip(INVERSES, ("-", "--", ":"), strict=True))

@@ -9,18 +9,18 @@ from typing import Any, Unpack
 
 import numpy as np
 
+from goldref.conformance.delta_rule.regimes import Regime, Workload
+from goldref.conformance.delta_rule.settings import Named, Setting, Studied, evaluate
 from goldref.declare import Declarations, KernelLike, loaded
 from goldref.errors import UsageError, require_choice
 from goldref.judge.verdict import FailureError, UnsupportedError
 from goldref.ops.call import Call
 from goldref.reference.arithmetic import Arithmetic
 from goldref.reference.formats import DTYPES
+from goldref.reference.matrix_unit import Exact
 from goldref.terminal import with_progress
 from goldref.tools.study import axes
 from goldref.tools.study.findings import Error, Goal, Row, Study
-from goldref.tools.study.inputs import Regime, Workload
-from goldref.tools.study.model import Exact
-from goldref.tools.study.runners import Named, Runner, Setting, evaluate
 
 _USUAL_CHUNK = 64
 #: A real kernel also runs at each of these in turn, so that a single value has something to differ from.
@@ -89,42 +89,42 @@ def study(
         raise UsageError("framework, device and conventions describe a kernel; give one, or leave them out")
 
     with nullcontext() if kernel is None else loaded("delta_rule", kernel, **declarations) as subject:
-        runner = Runner(subject)
+        studied = Studied(subject)
         if gradients is None:
             gradients = subject is None or subject.differentiable
-        swept = partial(axes.Axis.swept, runner=runner)
+        swept = partial(axes.Axis.swept, studied=studied)
         data = swept(axes.QK_NORM, qk_norm), swept(axes.DECAYS, decays), swept(axes.CORRELATIONS, correlations)
         knobs = swept(axes.INVERSE, inverses), swept(axes.CHUNK_SIZES, chunk_sizes), swept(axes.PRECISION, precisions)
         settings = [Setting(*knob, stored) for stored in swept(axes.STORAGE, storage) for knob in product(*knobs)]
         controls = [x._replace(**{key: value}) for x in settings for key, value in _CONTROLS.items() if getattr(x, key)]
-        to_run = dict.fromkeys(settings + controls) if runner.subject else settings
+        to_run = dict.fromkeys(settings + controls) if studied.subject else settings
         runs = [Row(Regime(*regime), setting) for regime in product(*data) for setting in to_run]
         rows = [row for row in runs if row.setting in settings]
 
         workload, seed_range = Workload(tokens, heads, head_dim, dtype), range(seed, seed + seeds)
-        _measure(runner, workload, runs, seed_range, gradients)
+        _measure(studied, workload, runs, seed_range, gradients)
         # The model applies every setting, but cuts a chunk that is longer than the sequence.
-        for axis in Setting._fields if runner.subject else ["chunk_size"]:
+        for axis in Setting._fields if studied.subject else ["chunk_size"]:
             axes.mark_ties(runs, axis, tokens)
         if all(row.failure for row in rows):
-            raise UsageError(f"{runner.name} gave no answer in any setting: {rows[0].failure}")
-        if segments > 1 and runner.takes("initial_state"):
-            _chain(runner, workload, rows, seed, segments)
-    return Study(runner.name, workload, seed_range, Goal(min_cosine, max_nmse, max_residual), tuple(rows))
+            raise UsageError(f"{studied.name} gave no answer in any setting: {rows[0].failure}")
+        if segments > 1 and studied.takes("initial_state"):
+            _chain(studied, workload, rows, seed, segments)
+    return Study(studied.name, workload, seed_range, Goal(min_cosine, max_nmse, max_residual), tuple(rows))
 
 
-def _measure(runner: Runner, workload: Workload, rows: Sequence[Row], seeds: range, gradients: bool) -> None:
+def _measure(studied: Studied, workload: Workload, rows: Sequence[Row], seeds: range, gradients: bool) -> None:
     @lru_cache(maxsize=1)
     def expected(regime: Regime, seed: int, chunk_size: int) -> tuple[Call, Named, float]:
         call, ar = workload.call(regime, seed), Exact()
-        call = call if runner.takes("initial_state") else call.without("initial_state")
-        return call, evaluate(ar, call, chunk_size, runner.conventions, gradients=gradients), ar.max_s
+        call = call if studied.takes("initial_state") else call.without("initial_state")
+        return call, evaluate(ar, call, chunk_size, studied.conventions, gradients=gradients), ar.max_s
 
     for seed, row in with_progress(list(product(seeds, rows)), "sweep"):
         call, exact, max_s = expected(row.regime, seed, row.setting.chunk_size or _USUAL_CHUNK)
         row.max_s = max(row.max_s, max_s)
         row.max_state = max(row.max_state, float(np.max(np.abs(exact["final_state"]))))
-        outputs, residual = _run(runner, row, call, gradients=gradients)
+        outputs, residual = _run(studied, row, call, gradients=gradients)
         for name, output in outputs.items():
             error = Error.between(output, exact[name])
             row.errors[name] = Error.worst(error, row.errors.get(name, error))
@@ -132,7 +132,7 @@ def _measure(runner: Runner, workload: Workload, rows: Sequence[Row], seeds: ran
         row.residual = None if residual is None else max(residual, row.residual or 0.0)
 
 
-def _chain(runner: Runner, workload: Workload, rows: Sequence[Row], seed: int, segments: int) -> None:
+def _chain(studied: Studied, workload: Workload, rows: Sequence[Row], seed: int, segments: int) -> None:
     """The long horizon: each setting carries its own state from segment to segment, beside the exact one."""
     decay = min(row.regime.decay for row in rows)  # The weakest keeps errors longest.
     size = min((row.setting.chunk_size for row in rows), key=lambda size: abs((size or 0) - _USUAL_CHUNK))
@@ -142,18 +142,20 @@ def _chain(runner: Runner, workload: Workload, rows: Sequence[Row], seed: int, s
     for segment, regime in with_progress(steps, "long horizon"):
         call = workload.call(regime, seed, segment)
         start = call.unrounded(initial_state=states.get(regime, call["initial_state"]))
-        states[regime] = evaluate(Arithmetic(), start, _USUAL_CHUNK, runner.conventions, gradients=False)["final_state"]
+        states[regime] = evaluate(Arithmetic(), start, _USUAL_CHUNK, studied.conventions, gradients=False)[
+            "final_state"
+        ]
         for row in (row for row in rows if row.regime == regime and not row.failure):
             with np.errstate(all="ignore"):
                 carried = call.with_(initial_state=states.get((regime, row.setting), call["initial_state"]))
-                if outputs := _run(runner, row, carried, gradients=False)[0]:
+                if outputs := _run(studied, row, carried, gradients=False)[0]:
                     states[regime, row.setting] = outputs["final_state"]
                     row.chain.append(Error.between(outputs["final_state"], states[regime]))
 
 
-def _run(runner: Runner, row: Row, call: Call, *, gradients: bool) -> tuple[Named, float | None]:
+def _run(studied: Studied, row: Row, call: Call, *, gradients: bool) -> tuple[Named, float | None]:
     try:
-        return runner.run(call, row.setting, gradients=gradients)
+        return studied.run(call, row.setting, gradients=gradients)
     except (FailureError, UnsupportedError) as error:
         row.failure = str(error)
         return {}, None

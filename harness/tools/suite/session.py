@@ -13,13 +13,13 @@ from syrupy.assertion import SnapshotAssertion
 
 from goldref.golden.extension import GoldenExtension
 from goldref.golden.store import GoldenError, load, path_of
+from goldref.judge.executor import UNOPENED
 from goldref.judge.goldens import compute_golden
 from goldref.judge.subject import Subject
 from goldref.kernels.backend import Device
 from goldref.ops.case import Case
 from goldref.ops.registry import OPS, load_op, with_gradients
 from goldref.registry import require_backend
-from goldref.results.origin import UNOPENED
 from goldref.run.host import Host, Setup
 from goldref.run.known_failures import SHIPPED
 from goldref.run.plan import KernelCase as KernelCase

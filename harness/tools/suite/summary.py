@@ -8,10 +8,10 @@ import pytest
 
 from goldref.errors import UsageError
 from goldref.files import parsed
+from goldref.judge.executor import UNOPENED
 from goldref.results.formats import shows_evidence
 from goldref.results.merge import collate
 from goldref.results.model import KernelResults
-from goldref.results.origin import UNOPENED
 from goldref.results.text import closing_lines, describe, headline, run_summary, warnings
 from goldref.run.explain import diagnosed, with_evidence
 from goldref.run.journal import Journal

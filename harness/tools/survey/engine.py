@@ -102,7 +102,7 @@ class Survey:
             journal.finish(partial=True)
 
     def _judge(self, host: Host, name: str, library: Library, runner: Runner) -> None:
-        options, device, passed = self._options, self.journal.run.device, list[KernelCase]()
+        options, device, verdicts = self._options, self.journal.run.device, dict[KernelCase, Verdict]()
         try:
             subjects = [x for x in host.load("library", name=name) if x.op in self._ops]
         except UsageError as error:
@@ -115,13 +115,8 @@ class Survey:
             return
         versions = {**device.libraries, library.distributions[0]: library.version}
         self.journal.note(device=replace(device, libraries=versions))
-        run(
-            planned,
-            runner,
-            self.journal,
-            curves=False,
-            each=lambda x, y, _: passed.extend([x] * (y.verdict is Verdict.PASS)),
-        )
+        run(planned, runner, self.journal, curves=False, each=lambda test, x, _: verdicts.update({test: x.verdict}))
+        passed = [test for test, verdict in verdicts.items() if verdict is Verdict.PASS]
         self.costs += _costs(Runner(replace(options, strict=True, known_failures=())), passed)
 
 

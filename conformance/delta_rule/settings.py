@@ -10,7 +10,7 @@ from goldref.ops.op import Conventions
 from goldref.ops.registry import load_gradients, load_op
 from goldref.reference.arithmetic import Arithmetic
 from goldref.reference.formats import Array, cast, widen
-from goldref.tools.study.model import MatrixUnit
+from goldref.reference.matrix_unit import MatrixUnit
 
 OP, GRADIENTS = load_op("delta_rule"), load_gradients("delta_rule")
 
@@ -40,7 +40,7 @@ def _named(call: Call, outputs: Outputs, gradients: Outputs = ()) -> Named:
     return {spec.name: widen(x) for spec, x in zip(specs, (*outputs, *gradients), strict=True)}
 
 
-class Runner:
+class Studied:
     """A real kernel, or without one the rounding model."""
 
     def __init__(self, subject: Subject | None) -> None:
