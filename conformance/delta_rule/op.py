@@ -12,7 +12,7 @@ from goldref.conformance.delta_rule.dials import DIALS
 from goldref.conformance.delta_rule.families import Sizes
 from goldref.kernels.shapes import delta_rule_shape
 from goldref.ops.call import Call, Outputs
-from goldref.ops.op import Conventions, Op, OutputSpec
+from goldref.ops.op import Conventions, Op, OutputSpec, Plain
 from goldref.reference import delta_rule
 
 
@@ -21,6 +21,9 @@ class DeltaRule(Op):
     arrays = ("q", "k", "v", "g", "beta")
     required = ("scale",)
     features = MappingProxyType({"initial_state": None, "l2norm": False, "cu_seqlens": None})
+    plain_options = MappingProxyType({"scale": Plain(float), "l2norm": Plain(bool)})
+    index_arrays = ("cu_seqlens",)
+    float32_arrays = ("g", "beta")
     formula = delta_rule.delta_rule
     sites = delta_rule.SITES
     forms = delta_rule.FORMS
@@ -50,6 +53,18 @@ class DeltaRule(Op):
             call["q"], call["k"], call["v"], call["g"], call["beta"], cu_seqlens=call.options.get("cu_seqlens")
         )
         return OutputSpec("out", call["v"].shape, call.dtype), OutputSpec("final_state", shape.state, "float32")
+
+    def validate(self, call: Call) -> None:
+        q, k, v, g, beta = call.arrays.values()
+        delta_rule_shape(q, k, v, g, beta, call.options.get("initial_state"), call.options.get("cu_seqlens"))
+
+    def from_kernel_call(self, call: Call, conventions: Conventions) -> Call:
+        if conventions.get("gate") == "decay":
+            if (call["g"] < 0).any():
+                raise ValueError("g is declared to be the decay itself, yet some of it is negative")
+            decay = np.maximum(call.wide("g"), np.finfo(np.float32).smallest_subnormal)
+            call = call.with_(g=np.log(decay).astype(np.float32))
+        return self.to_kernel(call, {**conventions, "gate": "log"})
 
     def to_kernel(self, call: Call, conventions: Conventions) -> Call:
         if conventions.get("state") == "VK" and "initial_state" in call.options:

@@ -8,7 +8,7 @@ from goldref.conformance.gdn_layer.checkpoints import flattened, shape_of, swapp
 from goldref.conformance.gdn_layer.dials import DIALS
 from goldref.conformance.gdn_layer.families import Sizes
 from goldref.ops.call import Call, Outputs
-from goldref.ops.op import Conventions, Op, OutputSpec
+from goldref.ops.op import Conventions, Op, OutputSpec, Plain
 from goldref.reference import gdn_layer
 
 
@@ -19,6 +19,11 @@ class GdnLayer(Op):
     features = MappingProxyType(
         {"conv_state": None, "recurrent_state": None, "cu_seqlens": None, "flat": False, "transposed": False}
     )
+    plain_options = MappingProxyType(
+        {"key_heads": Plain(int), "eps": Plain(float), "flat": Plain(bool), "transposed": Plain(bool)}
+    )
+    index_arrays = ("cu_seqlens",)
+    float32_arrays = ("a_log", "dt_bias")
     formula = gdn_layer.gdn_layer
     sites = gdn_layer.SITES
     forms = gdn_layer.FORMS
@@ -49,6 +54,10 @@ class GdnLayer(Op):
             OutputSpec("conv_state", shape.conv_state, "float32"),
             OutputSpec("recurrent_state", shape.rule.state, "float32"),
         )
+
+    def from_kernel_call(self, call: Call, conventions: Conventions) -> Call:
+        # Flattening does not undo itself, but the formula can read flat weights.
+        return self.to_kernel(call.with_(flat=True) if conventions.get("checkpoint") == "flat" else call, conventions)
 
     def to_kernel(self, call: Call, conventions: Conventions) -> Call:
         if conventions.get("checkpoint") == "flat" and "flat" not in call.options:

@@ -10,7 +10,7 @@ from goldref.conformance.matmul.families import Sizes
 from goldref.conformance.matmul.quantised import quantised
 from goldref.kernels.shapes import matmul_shape
 from goldref.ops.call import Call
-from goldref.ops.op import Op, OutputSpec
+from goldref.ops.op import Op, OutputSpec, Plain
 from goldref.reference import matmul
 
 
@@ -19,6 +19,7 @@ class Matmul(Op):
     arrays = ("a", "b")
     features = MappingProxyType({"quantization": None})
     extensions = ("quantization",)
+    plain_options = MappingProxyType({"quantization": Plain(str)})
     formula = matmul.matmul
     sites = matmul.SITES
     forms = matmul.FORMS
@@ -31,6 +32,9 @@ class Matmul(Op):
     def sizes_of(self, call: Call) -> Sizes:
         shape = matmul_shape(call["a"], call["b"], call.options.get("quantization"))
         return Sizes(shape.m, shape.n, shape.k, call["a"].shape[:-2], call["b"].shape[:-2])
+
+    def dtypes_of(self, name: str, call: Call) -> tuple[str, ...]:
+        return super().dtypes_of(name, call) + ("uint8",) * ("quantization" in call.options)
 
     def outputs(self, call: Call) -> tuple[OutputSpec, ...]:
         shape = matmul_shape(call["a"], call["b"], call.options.get("quantization"))

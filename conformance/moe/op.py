@@ -16,8 +16,9 @@ from goldref.conformance.moe.model_shapes import real_shapes
 from goldref.conformance.moe.quantised import quantised
 from goldref.conformance.moe.ties import nearest_valid_experts
 from goldref.conformance.moe.variant_cases import VARIANT_GROUPS
+from goldref.kernels.shapes import moe_shape
 from goldref.ops.call import Call, Outputs
-from goldref.ops.op import Conventions, Op, OutputSpec
+from goldref.ops.op import Conventions, Op, OutputSpec, Plain
 from goldref.reference import moe
 
 _EXTENSIONS = {
@@ -34,6 +35,18 @@ class Moe(Op):
     required = ("top_k",)
     features = MappingProxyType({"renormalize": True, **_EXTENSIONS})
     extensions = tuple(_EXTENSIONS)
+    plain_options = MappingProxyType(
+        {
+            "top_k": Plain(int),
+            "renormalize": Plain(bool),
+            "quantization": Plain(str, 1),
+            "scoring": Plain(str, choices=("softmax", "sigmoid")),
+            "groups": Plain(int, 1),
+            "routed_scale": Plain(float),
+            "activation": Plain(str, choices=("swiglu", "gpt-oss")),
+        }
+    )
+    float32_arrays = ("router_logits",)
     formula = moe.moe
     sites = moe.SITES
     forms = moe.FORMS
@@ -49,6 +62,16 @@ class Moe(Op):
     def sizes_of(self, call: Call) -> Sizes:
         (tokens, hidden), (experts, intermediate, _) = call["x"].shape, call["w_up"].shape
         return Sizes(tokens, experts, hidden, intermediate, call["top_k"])
+
+    def validate(self, call: Call) -> None:
+        x, logits, w_gate, w_up, w_down = call.arrays.values()
+        experts = moe_shape(x, logits, w_gate, w_up, w_down, call["top_k"], call.options.get("quantization")).experts
+        count, kept = groups = call.options.get("groups", (1, 1))
+        if experts % count or kept > count or kept * experts // count < call["top_k"]:
+            raise ValueError(f"groups = {groups} must split the {experts} experts evenly, and keep top_k or more")
+
+    def dtypes_of(self, name: str, call: Call) -> tuple[str, ...]:
+        return super().dtypes_of(name, call) + ("uint8",) * ("quantization" in call.options)
 
     def outputs(self, call: Call) -> tuple[OutputSpec, ...]:
         return (OutputSpec("out", call["x"].shape, call.dtype),)

@@ -9,7 +9,7 @@ from goldref.conformance.polar_express.channels import CHANNELS
 from goldref.conformance.polar_express.dials import DIALS
 from goldref.conformance.polar_express.families import Sizes
 from goldref.ops.call import Call
-from goldref.ops.op import Op, OutputSpec
+from goldref.ops.op import Op, OutputSpec, Plain
 from goldref.reference import polar_express
 
 
@@ -17,6 +17,7 @@ class PolarExpress(Op):
     name = "polar_express"
     arrays = ("x",)
     required = ("coefficients", "norm_scale", "eps")
+    plain_options = MappingProxyType({"coefficients": Plain(float, 2), "norm_scale": Plain(float), "eps": Plain(float)})
     formula = polar_express.polar_express
     sites = polar_express.SITES
     forms = polar_express.FORMS

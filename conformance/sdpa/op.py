@@ -13,7 +13,7 @@ from goldref.conformance.sdpa.families import Sizes
 from goldref.conformance.sdpa.invariants import visible_keys
 from goldref.kernels.shapes import sdpa_shape
 from goldref.ops.call import Call, Outputs
-from goldref.ops.op import Conventions, Op, OutputSpec, Tamed
+from goldref.ops.op import Conventions, Op, OutputSpec, Plain, Tamed
 from goldref.reference import sdpa
 from goldref.reference.arithmetic import Arithmetic
 from goldref.reference.heads import share_heads
@@ -24,6 +24,9 @@ class Sdpa(Op):
     arrays = ("q", "k", "v")
     required = ("scale",)
     features = MappingProxyType({"causal": False, "mask": None, "window": None, "softcap": None, "sinks": None})
+    plain_options = MappingProxyType(
+        {"scale": Plain(float), "softcap": Plain(float), "causal": Plain(bool), "window": Plain(int, 1)}
+    )
     formula = sdpa.sdpa
     sites = sdpa.SITES
     forms = sdpa.FORMS
@@ -48,6 +51,9 @@ class Sdpa(Op):
 
     def sizes_of(self, call: Call) -> Sizes:
         return Sizes(*sdpa_shape(*call.arrays.values()))
+
+    def dtypes_of(self, name: str, call: Call) -> tuple[str, ...]:
+        return super().dtypes_of(name, call) + ("bool",) * (name == "mask")
 
     def outputs(self, call: Call) -> tuple[OutputSpec, ...]:
         return (OutputSpec("out", (*call["q"].shape[:-1], call["v"].shape[-1]), call.dtype),)

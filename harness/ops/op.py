@@ -28,6 +28,14 @@ class OutputSpec(NamedTuple):
     dtype: str
 
 
+class Plain(NamedTuple):
+    """An option that is no array: values of this `kind`, nested so deep, or else one of `choices`."""
+
+    kind: type
+    depth: int = 0
+    choices: tuple[str, ...] = ()
+
+
 class Tamed(NamedTuple):
     """What a call has that no model has, and the call without it."""
 
@@ -49,6 +57,10 @@ class Op(ABC):
     #: The features that a kernel gets only if it names them. `**options` stands for the rest, so that a wrapper keeps
     #: working when the op gains a keyword.
     extensions: ClassVar[tuple[str, ...]] = ()
+    #: For reading a user's arguments: those that are no arrays, that hold integers, and that are gates and the like.
+    plain_options: ClassVar[Mapping[str, Plain]] = {}
+    index_arrays: ClassVar[tuple[str, ...]] = ()
+    float32_arrays: ClassVar[tuple[str, ...]] = ()
 
     formula: ClassVar[Callable[..., Any]]
     sites: ClassVar[tuple[Site, ...]]
@@ -83,6 +95,20 @@ class Op(ABC):
     @abstractmethod
     def sizes_of(self, call: Call) -> Sizes:
         """The call's sizes, of the type that the op's cases have."""
+
+    def validate(self, call: Call) -> None:
+        """Raise ValueError if a user's arguments do not fit each other."""
+        self.sizes_of(call)
+
+    def dtypes_of(self, name: str, call: Call) -> tuple[str, ...]:
+        """Those that this array of a user's call may have."""
+        if name in self.index_arrays:
+            return ("int32", "int64")
+        return (call.dtype, "float32") if name in (*self.float32_arrays, *call.options) else (call.dtype,)
+
+    def from_kernel_call(self, call: Call, conventions: Conventions) -> Call:
+        """The inverse of `to_kernel`. An exchange of two axes or of two arguments undoes itself."""
+        return self.to_kernel(call, conventions)
 
     def to_kernel(self, call: Call, conventions: Conventions) -> Call:
         """The canonical `call`, as a kernel with these conventions wants it."""
