@@ -63,7 +63,7 @@ def test_what_is_not_confirmed_is_unknown():
 
 
 def test_an_experiment_that_goes_wrong_costs_no_verdict(monkeypatch, caplog):
-    monkeypatch.setattr(diagnose, "DETECTIVES", (lambda inquiry, witness: [][0],))
+    monkeypatch.setattr(diagnose, "DIAGNOSERS", (lambda context, failure: [][0],))
     report = goldref.check("matmul", lambda a, b: -matmul(a, b), cases="normal")
     assert [x.kind for x in report.diagnoses] == ["unknown"]
     assert "IndexError" in caplog.text

@@ -5,7 +5,7 @@ import pytest
 
 from goldref.conformance.matmul.op import Matmul
 from goldref.declare import declare
-from goldref.diagnosis.range_limits import dials_of, find_limits, first_fault
+from goldref.diagnosis.range_limits import find_limits, first_fault, scale_axes_of
 from goldref.judge.verdict import Verdict
 from goldref.reference.precision import Precision
 
@@ -71,15 +71,15 @@ def test_an_honest_kernel_outlasts_its_dtype(dtype):
 
 def test_a_declared_ceiling_is_still_measured_but_is_no_fault():
     subject, dtype = planted("matmul-loads-as-float16", precision=Precision(ceilings={"a": 6e4}))
-    ceiling = find_limits(subject, dtype, 0, subject.op.dials[:1])[0].ceiling
+    ceiling = find_limits(subject, dtype, 0, subject.op.scale_axes[:1])[0].ceiling
     assert (ceiling.site, ceiling.beyond.verdict, ceiling.is_fault) == ("a", Verdict.UNSUPPORTED, False)
 
 
-def test_an_op_without_dials_has_each_array_scaled():
+def test_an_op_without_scale_axes_has_each_array_scaled():
     class Bare(Matmul):
-        dials = ()
+        scale_axes = ()
 
-    first, second = dials_of(Bare())
+    first, second = scale_axes_of(Bare())
     call = first.case.build("float32", 0)
     assert (first.meaning, second.meaning) == ("a * s", "b * s")
-    assert np.array_equal(second.turn(call, 4.0)["b"], 4 * call["b"])
+    assert np.array_equal(second.at_scale(call, 4.0)["b"], 4 * call["b"])

@@ -4,12 +4,12 @@ from types import MappingProxyType
 
 import numpy as np
 
-from goldref.conformance.delta_rule import suspicions
+from goldref.conformance.delta_rule import hypotheses
 from goldref.conformance.delta_rule.benchmark import BENCHMARK
+from goldref.conformance.delta_rule.bit_probes import BIT_PROBES
 from goldref.conformance.delta_rule.cases import GROUPS
-from goldref.conformance.delta_rule.channels import CHANNELS
-from goldref.conformance.delta_rule.dials import DIALS
 from goldref.conformance.delta_rule.families import Sizes
+from goldref.conformance.delta_rule.scale_axes import SCALE_AXES
 from goldref.kernels.shapes import delta_rule_shape
 from goldref.ops.call import Call, Outputs
 from goldref.ops.op import Conventions, Op, OutputSpec, Plain
@@ -37,11 +37,11 @@ class DeltaRule(Op):
         }
     )
     formula_conventions = ("heads", "epsilon")
-    channels = CHANNELS
+    bit_probes = BIT_PROBES
     case_groups = GROUPS
-    dials = DIALS
-    misreadings = (suspicions.misreadings,)
-    remedies = (suspicions.remedies,)
+    scale_axes = SCALE_AXES
+    misreadings = (hypotheses.misreadings,)
+    remedies = (hypotheses.remedies,)
     benchmark = BENCHMARK
 
     def sizes_of(self, call: Call) -> Sizes:

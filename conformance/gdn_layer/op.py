@@ -2,11 +2,11 @@
 
 from types import MappingProxyType
 
-from goldref.conformance.gdn_layer import suspicions
+from goldref.conformance.gdn_layer import hypotheses
 from goldref.conformance.gdn_layer.cases import GROUPS
 from goldref.conformance.gdn_layer.checkpoints import flattened, shape_of, swapped
-from goldref.conformance.gdn_layer.dials import DIALS
 from goldref.conformance.gdn_layer.families import Sizes
+from goldref.conformance.gdn_layer.scale_axes import SCALE_AXES
 from goldref.ops.call import Call, Outputs
 from goldref.ops.op import Conventions, Op, OutputSpec, Plain
 from goldref.reference import gdn_layer
@@ -38,9 +38,9 @@ class GdnLayer(Op):
         }
     )
     case_groups = GROUPS
-    dials = DIALS
-    misreadings = (suspicions.misreadings,)
-    remedies = (suspicions.remedies,)
+    scale_axes = SCALE_AXES
+    misreadings = (hypotheses.misreadings,)
+    remedies = (hypotheses.remedies,)
 
     def sizes_of(self, call: Call) -> Sizes:
         hidden, width, rule = shape_of(call)

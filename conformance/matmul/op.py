@@ -3,11 +3,11 @@
 from types import MappingProxyType
 
 from goldref.conformance.matmul.benchmark import BENCHMARK
+from goldref.conformance.matmul.bit_probes import BIT_PROBES
 from goldref.conformance.matmul.cases import GROUPS
-from goldref.conformance.matmul.channels import CHANNELS
-from goldref.conformance.matmul.dials import DIALS
 from goldref.conformance.matmul.families import Sizes
 from goldref.conformance.matmul.quantised import quantised
+from goldref.conformance.matmul.scale_axes import SCALE_AXES
 from goldref.kernels.shapes import matmul_shape
 from goldref.ops.call import Call
 from goldref.ops.op import Op, OutputSpec, Plain
@@ -24,9 +24,9 @@ class Matmul(Op):
     sites = matmul.SITES
     forms = matmul.FORMS
     exact_form = "direct"
-    channels = CHANNELS
+    bit_probes = BIT_PROBES
     case_groups = (*GROUPS, quantised)
-    dials = DIALS
+    scale_axes = SCALE_AXES
     benchmark = BENCHMARK
 
     def sizes_of(self, call: Call) -> Sizes:

@@ -6,14 +6,14 @@ from types import MappingProxyType
 
 import numpy as np
 
-from goldref.conformance.moe import suspicions
+from goldref.conformance.moe import hypotheses
 from goldref.conformance.moe.benchmark import BENCHMARK
+from goldref.conformance.moe.bit_probes import BIT_PROBES
 from goldref.conformance.moe.cases import GROUPS
-from goldref.conformance.moe.channels import CHANNELS
-from goldref.conformance.moe.dials import DIALS
 from goldref.conformance.moe.families import Sizes
 from goldref.conformance.moe.model_shapes import real_shapes
 from goldref.conformance.moe.quantised import quantised
+from goldref.conformance.moe.scale_axes import SCALE_AXES
 from goldref.conformance.moe.ties import nearest_valid_experts
 from goldref.conformance.moe.variant_cases import VARIANT_GROUPS
 from goldref.kernels.shapes import moe_shape
@@ -52,11 +52,11 @@ class Moe(Op):
     forms = moe.FORMS
     exact_form = "weight-output"
     conventions = MappingProxyType({"activated": ("gate", "up"), "weights": ("out-in", "in-out")})
-    channels = CHANNELS
+    bit_probes = BIT_PROBES
     case_groups = (*GROUPS, *VARIANT_GROUPS, quantised, real_shapes)
-    dials = DIALS
-    misreadings = (suspicions.misreadings,)
-    remedies = (suspicions.remedies,)
+    scale_axes = SCALE_AXES
+    misreadings = (hypotheses.misreadings,)
+    remedies = (hypotheses.remedies,)
     benchmark = BENCHMARK
 
     def sizes_of(self, call: Call) -> Sizes:

@@ -2,12 +2,12 @@
 
 from types import MappingProxyType
 
-from goldref.conformance.polar_express import suspicions
+from goldref.conformance.polar_express import hypotheses
 from goldref.conformance.polar_express.benchmark import BENCHMARK
+from goldref.conformance.polar_express.bit_probes import BIT_PROBES
 from goldref.conformance.polar_express.cases import GROUPS
-from goldref.conformance.polar_express.channels import CHANNELS
-from goldref.conformance.polar_express.dials import DIALS
 from goldref.conformance.polar_express.families import Sizes
+from goldref.conformance.polar_express.scale_axes import SCALE_AXES
 from goldref.ops.call import Call
 from goldref.ops.op import Op, OutputSpec, Plain
 from goldref.reference import polar_express
@@ -24,11 +24,11 @@ class PolarExpress(Op):
     exact_form = "gram"
     conventions = MappingProxyType({"epsilon": ("add", "clamp")})
     formula_conventions = ("epsilon",)
-    channels = CHANNELS
+    bit_probes = BIT_PROBES
     case_groups = GROUPS
-    dials = DIALS
-    misreadings = (suspicions.misreadings,)
-    remedies = (suspicions.remedies,)
+    scale_axes = SCALE_AXES
+    misreadings = (hypotheses.misreadings,)
+    remedies = (hypotheses.remedies,)
     benchmark = BENCHMARK
 
     def sizes_of(self, call: Call) -> Sizes:

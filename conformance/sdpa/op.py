@@ -4,13 +4,13 @@ from types import MappingProxyType
 
 import numpy as np
 
-from goldref.conformance.sdpa import advisories, suspicions
+from goldref.conformance.sdpa import advisories, hypotheses
 from goldref.conformance.sdpa.benchmark import BENCHMARK
+from goldref.conformance.sdpa.bit_probes import BIT_PROBES
 from goldref.conformance.sdpa.cases import GROUPS
-from goldref.conformance.sdpa.channels import CHANNELS
-from goldref.conformance.sdpa.dials import DIALS
 from goldref.conformance.sdpa.families import Sizes
 from goldref.conformance.sdpa.invariants import visible_keys
+from goldref.conformance.sdpa.scale_axes import SCALE_AXES
 from goldref.kernels.shapes import sdpa_shape
 from goldref.ops.call import Call, Outputs
 from goldref.ops.op import Conventions, Op, OutputSpec, Plain, Tamed
@@ -42,11 +42,11 @@ class Sdpa(Op):
     )
     formula_conventions = ("alignment", "heads", "empty_rows")
     tied_sizes = MappingProxyType({"Dv": "D"})
-    channels = CHANNELS
+    bit_probes = BIT_PROBES
     case_groups = GROUPS
-    dials = DIALS
-    misreadings = (suspicions.misreadings,)
-    remedies = (suspicions.remedies,)
+    scale_axes = SCALE_AXES
+    misreadings = (hypotheses.misreadings,)
+    remedies = (hypotheses.remedies,)
     benchmark = BENCHMARK
 
     def sizes_of(self, call: Call) -> Sizes:

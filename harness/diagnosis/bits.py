@@ -74,10 +74,10 @@ def with_condition(finding: str, condition: str) -> str:
 
 
 def _measured(
-    inquiry: DiagnosisContext, channel: BitProbe, measure: Callable[[Line], int | None]
+    context: DiagnosisContext, probe: BitProbe, measure: Callable[[Line], int | None]
 ) -> list[tuple[int, Line]]:
     """The narrowest first."""
-    measured = [(bits, line) for line in lines_of(inquiry, channel) if (bits := measure(line)) is not None]
+    measured = [(bits, line) for line in lines_of(context, probe) if (bits := measure(line)) is not None]
     return sorted(measured, key=lambda pair: pair[0])
 
 
@@ -96,29 +96,29 @@ def _last_exponent(lines: Sequence[Line], end: int) -> tuple[int, str]:
 
 def _operand(measured: Sequence[tuple[int, Line]]) -> Operand:
     bits, lines = measured[0][0], [line for _, line in measured]
-    format = FORMATS[lines[0].inquiry.dtype]
+    format = FORMATS[lines[0].context.dtype]
     highest, max_when = _last_exponent(lines, format.max_exponent)
     lowest, min_when = _last_exponent(lines, format.min_exponent - format.bits + 1)
     rounding, switch = None, Switch()
     if bits < format.bits:
         rounding = "truncate" if lines[0].truncates_operand(bits) else "nearest"
         switch = find_switch(lines, lambda line: not line.carries_bits(bits + 1) if line.carries(1.0) else None)
-    return Operand(lines[0].channel.name, bits, rounding, highest, lowest, *switch, max_when, min_when)
+    return Operand(lines[0].probe.name, bits, rounding, highest, lowest, *switch, max_when, min_when)
 
 
-def measure_operand(inquiry: DiagnosisContext, channel: BitProbe) -> Operand | None:
-    measured = _measured(inquiry, channel, Line.operand_bits)
+def measure_operand(context: DiagnosisContext, probe: BitProbe) -> Operand | None:
+    measured = _measured(context, probe, Line.operand_bits)
     return _operand(measured) if measured else None
 
 
-def measure_result(inquiry: DiagnosisContext, channel: BitProbe) -> int | None:
+def measure_result(context: DiagnosisContext, probe: BitProbe) -> int | None:
     """The fewest bits that a sum comes back with."""
-    measured = _measured(inquiry, channel, Line.result_bits) if channel.depth else []
+    measured = _measured(context, probe, Line.result_bits) if probe.depth else []
     return measured[0][0] if measured else None
 
 
-def measure_accumulator(inquiry: DiagnosisContext, channel: BitProbe) -> Accumulator | None:
-    if channel.depth is None or not (measured := _measured(inquiry, channel, Line.accumulator_bits)):
+def measure_accumulator(context: DiagnosisContext, probe: BitProbe) -> Accumulator | None:
+    if probe.depth is None or not (measured := _measured(context, probe, Line.accumulator_bits)):
         return None
     bits, lines = measured[0][0], [line for _, line in measured]
     if bits == WIDEST_SUM:
@@ -136,22 +136,22 @@ def measure_accumulator(inquiry: DiagnosisContext, channel: BitProbe) -> Accumul
     return Accumulator(bits, rounding, find_switch(lines, loses).when)
 
 
-def lost_bits(inquiry: DiagnosisContext) -> Iterator[str]:
+def lost_bits(context: DiagnosisContext) -> Iterator[str]:
     """In words, each operand that keeps less than its dtype has and the kernel declares."""
-    declared = inquiry.subject.precision
+    declared = context.subject.precision
     if declared.operands is None and declared.activations is None:
         found: dict[str, list[str]] = {}
-        for channel in inquiry.subject.op.channels:
-            measured = _measured(inquiry, channel, Line.operand_bits)
-            if measured and measured[0][0] < FORMATS[inquiry.dtype].bits:
-                found.setdefault(str(_operand(measured)), []).append(channel.name)
+        for probe in context.subject.op.bit_probes:
+            measured = _measured(context, probe, Line.operand_bits)
+            if measured and measured[0][0] < FORMATS[context.dtype].bits:
+                found.setdefault(str(_operand(measured)), []).append(probe.name)
         yield from (f"{' and '.join(names)} keep{'s' * (len(names) == 1)} {kept}" for kept, names in found.items())
 
 
-def truncated_sums(inquiry: DiagnosisContext) -> Iterator[str]:
+def truncated_sums(context: DiagnosisContext) -> Iterator[str]:
     """In words, a float32 accumulator that truncates, unless the kernel declares that."""
-    if inquiry.subject.precision.accumulator_rounding == "nearest":
-        for channel in inquiry.subject.op.channels[:1]:
-            found = measure_accumulator(inquiry, channel)
+    if context.subject.precision.accumulator_rounding == "nearest":
+        for probe in context.subject.op.bit_probes[:1]:
+            found = measure_accumulator(context, probe)
             if found and found.rounding == "truncate" and (found.bits or 0) >= FLOAT32.bits:
                 yield with_condition("its float32 sums are truncated, as a tensor core's are", found.when)

@@ -45,29 +45,29 @@ def _dense(pattern: float, bits: int) -> float:
 
 @dataclass(frozen=True)
 class Line:
-    """One channel at some sizes, in some layout."""
+    """One probe at some sizes, in some layout."""
 
-    inquiry: DiagnosisContext
-    channel: BitProbe
+    context: DiagnosisContext
+    probe: BitProbe
     sizes: Sizes
     layout: str | None = None
 
     def call(self, *terms: float, spread: int = 1) -> Call | None:
         """None if these sizes have no room for the terms."""
-        placed = np.zeros(getattr(self.sizes, self.channel.depth) if self.channel.depth else 1)
+        placed = np.zeros(getattr(self.sizes, self.probe.depth) if self.probe.depth else 1)
         try:
             placed[np.arange(len(terms)) * spread] = terms
-            call = self.channel.build(Draw("probe", 0, self.inquiry.dtype), self.sizes, placed)
+            call = self.probe.build(Draw("probe", 0, self.context.dtype), self.sizes, placed)
         except IndexError:
             return None
         return replace(call, layouts=dict.fromkeys(call.arrays, self.layout) if self.layout else {})
 
     def send(self, *terms: float, spread: int = 1) -> float | None:
         """The terms' sum as the kernel has it, in the element that is furthest off."""
-        if (call := self.call(*terms, spread=spread)) is None or (outputs := self.inquiry.run(call)) is None:
+        if (call := self.call(*terms, spread=spread)) is None or (outputs := self.context.run(call)) is None:
             return None
-        # The channel's gain is a power of two.
-        exact = self.inquiry.subject.op.reference(Arithmetic(), call)[0].flat[0]
+        # The probe's gain is a power of two.
+        exact = self.context.subject.op.reference(Arithmetic(), call)[0].flat[0]
         found = outputs[0].ravel() * 2.0 ** np.rint(np.log2(sum(terms) / exact))
         return float(found[np.argmax(np.nan_to_num(np.abs(found - sum(terms)), nan=np.inf))])
 
@@ -81,11 +81,11 @@ class Line:
         """Also true where an exact intermediate overflows, since then no kernel could."""
         if self.carries(2.0**exponent) or (call := self.call(2.0**exponent)) is None:
             return True
-        self.inquiry.subject.op.reference(ar := PeakArithmetic(), call)
+        self.context.subject.op.reference(ar := PeakArithmetic(), call)
         return any(peak > site.default_format(call.dtype).largest for site, peak in ar.peaks.items())
 
     def operand_bits(self) -> int | None:
-        full = FORMATS[self.inquiry.dtype].bits
+        full = FORMATS[self.context.dtype].bits
         return _most_bits(self.carries_bits, full, full)
 
     def truncates_operand(self, bits: int) -> bool:
@@ -100,7 +100,7 @@ class Line:
             terms = 2.0**_LARGE_EXPONENT, 2.0 ** (_LARGE_EXPONENT + 1 - bits)
             return self.send(*terms) == sum(terms)
 
-        full = FORMATS[self.inquiry.dtype].bits
+        full = FORMATS[self.context.dtype].bits
         return _most_bits(holds, full, full)
 
     def absorbs(self, bits: int, fraction: float = 1.0) -> list[float]:
@@ -121,7 +121,7 @@ class Line:
         return self.send(1.0, 1.0, -1.0, spread=max(_SPREADS)) is not None
 
 
-def lines_of(inquiry: DiagnosisContext, channel: BitProbe) -> list[Line]:
+def lines_of(context: DiagnosisContext, probe: BitProbe) -> list[Line]:
     """Those that are likely to take different paths through a kernel."""
-    lines = [Line(inquiry, channel, inquiry.subject.size_limits.fit(x) or x) for x in channel.starts]
+    lines = [Line(context, probe, context.subject.size_limits.fit(x) or x) for x in probe.starts]
     return lines + [replace(lines[0], layout=layout) for layout in ("transposed", "strided")]

@@ -55,7 +55,7 @@ def find_switch(lines: Sequence[Line], loses: Loses) -> Switch:
 
     ruled = {name for rule in rules for condition in rule for name in condition.dimensions}
     varied = [name for name, size in lines[0].sizes._asdict().items() if size != 0]
-    varied += ["layout"] * lines[0].inquiry.subject.has_views
+    varied += ["layout"] * lines[0].context.subject.has_views
     return Switch(when, tuple(name for name in varied if name not in ruled))
 
 

@@ -1,4 +1,4 @@
-"""What every detective works with: a kernel's failures, and the means to call it again."""
+"""What every diagnoser works with: a kernel's failures, and the means to call it again."""
 
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, field, replace
@@ -16,7 +16,7 @@ from goldref.judge.verdict import FailureError, Result, UnsupportedError, Verdic
 from goldref.ops.call import Call, Outputs
 from goldref.ops.case import Case
 
-# An inquiry makes hundreds of comparisons, and none of them is a verdict on the kernel.
+# A diagnosis makes hundreds of comparisons, and none of them is a verdict on the kernel.
 _HASTY_DRAWS, _THOROUGH_DRAWS = 3, 8
 _COSTLY_REPEATS = 100
 
@@ -44,7 +44,7 @@ class DiagnosisContext:
         return [self.cases[result.case_id] for result in self._results_with(verdict)]
 
     @cached_property
-    def witnesses(self) -> list["Failure"]:
+    def failures(self) -> list["Failure"]:
         return [Failure(self, self.cases[x.case_id], x) for x in self._results_with(Verdict.FAIL)]
 
     def first_of_kind(self, kind: str) -> Case | None:
@@ -110,15 +110,15 @@ class DiagnosisContext:
 class Failure:
     """One failure, and what happens when it is repeated."""
 
-    inquiry: DiagnosisContext
+    context: DiagnosisContext
     case: Case
     result: Result
-    #: What detectives have found out and may need again.
+    #: What diagnosers have found out and may need again.
     memo: dict[str, Any] = field(default_factory=dict)
 
     @cached_property
     def repeated(self) -> Record:
-        return self.inquiry.examine(self.case)
+        return self.context.examine(self.case)
 
     @property
     def call(self) -> Call:
@@ -126,12 +126,12 @@ class Failure:
 
     @cached_property
     def outputs(self) -> Outputs | None:
-        return self.inquiry.run(self.call)
+        return self.context.run(self.call)
 
     @cached_property
     def is_direct(self) -> bool:
         """Whether one call is over its budget, so that a changed call that passes is evidence of anything."""
-        return not self.is_costly and self.inquiry.fails(self.call, self.outputs)
+        return not self.is_costly and self.context.fails(self.call, self.outputs)
 
     @property
     def is_costly(self) -> bool:
@@ -141,7 +141,7 @@ class Failure:
     @cached_property
     def comparison(self) -> Comparison | None:
         """The failing output, if it is over budget yet finite."""
-        worst = self.outputs and self.is_direct and self.inquiry.worst(self.call, self.outputs)
+        worst = self.outputs and self.is_direct and self.context.worst(self.call, self.outputs)
         return worst if worst and 1 < worst.ratio < np.inf else None
 
 
@@ -158,15 +158,15 @@ class Cause(NamedTuple):
 Diagnoser = Callable[[DiagnosisContext, Failure], Cause | None]
 
 
-def varied(witnesses: Iterable[Failure], count: int) -> list[Failure]:
+def varied(failures: Iterable[Failure], count: int) -> list[Failure]:
     """Up to `count` of them: the cheapest of each input family, then the second cheapest of each, and so on."""
     seen: dict[object, int] = {}
     ranked = []
-    for witness in sorted(witnesses, key=lambda witness: witness.case.work):
-        family = (witness.case.kind, getattr(witness.case.family, "__qualname__", None))
+    for failure in sorted(failures, key=lambda failure: failure.case.work):
+        family = (failure.case.kind, getattr(failure.case.family, "__qualname__", None))
         seen[family] = seen.get(family, 0) + 1
-        ranked.append((seen[family], witness))
-    return [witness for _, witness in sorted(ranked, key=lambda pair: pair[0])[:count]]
+        ranked.append((seen[family], failure))
+    return [failure for _, failure in sorted(ranked, key=lambda pair: pair[0])[:count]]
 
 
 def same_bits(first: Outputs | None, second: Outputs | None) -> bool:

@@ -10,17 +10,17 @@ _CHEAP = 5e5
 _NEARLY_RIGHT = 0.1
 
 
-def convention(inquiry: DiagnosisContext, witness: Failure) -> Cause | None:
-    declared = inquiry.subject.conventions
-    for name, choices in inquiry.subject.op.conventions.items():
+def convention(context: DiagnosisContext, failure: Failure) -> Cause | None:
+    declared = context.subject.conventions
+    for name, choices in context.subject.op.conventions.items():
         for choice in choices:
             if choice == declared.get(name, choices[0]):
                 continue
             conventions = {**declared, name: choice}
-            other = inquiry.declaring(conventions=conventions)
-            if _reads_these_shapes(inquiry, witness) and _changes_shapes(inquiry, other, witness.call):
+            other = context.declaring(conventions=conventions)
+            if _reads_these_shapes(context, failure) and _changes_shapes(context, other, failure.call):
                 continue
-            if other.judge(witness.case).verdict is Verdict.PASS and _keeps_passes(inquiry, other):
+            if other.judge(failure.case).verdict is Verdict.PASS and _keeps_passes(context, other):
                 text = (
                     f"it follows the convention {name} = {choice}; declare conventions={conventions!r} if that is meant"
                 )
@@ -28,26 +28,26 @@ def convention(inquiry: DiagnosisContext, witness: Failure) -> Cause | None:
     return None
 
 
-def _reads_these_shapes(inquiry: DiagnosisContext, witness: Failure) -> bool:
+def _reads_these_shapes(context: DiagnosisContext, failure: Failure) -> bool:
     """Whether its layout is settled. Another would then hand it shapes that do not fit, and native code may crash."""
-    passed, failed = (sum(x.kind == "ordinary" for x in inquiry.cases_with(v)) for v in (Verdict.PASS, Verdict.FAIL))
-    return passed > failed or bool(witness.comparison and witness.comparison.nmse < _NEARLY_RIGHT)
+    passed, failed = (sum(x.kind == "ordinary" for x in context.cases_with(v)) for v in (Verdict.PASS, Verdict.FAIL))
+    return passed > failed or bool(failure.comparison and failure.comparison.nmse < _NEARLY_RIGHT)
 
 
-def _changes_shapes(inquiry: DiagnosisContext, other: DiagnosisContext, call: Call) -> bool:
-    before, after = (x.subject.op.to_kernel(call, x.subject.conventions).arrays for x in (inquiry, other))
+def _changes_shapes(context: DiagnosisContext, other: DiagnosisContext, call: Call) -> bool:
+    before, after = (x.subject.op.to_kernel(call, x.subject.conventions).arrays for x in (context, other))
     return any(before[name].shape != after[name].shape for name in before)
 
 
-def _keeps_passes(inquiry: DiagnosisContext, declared: DiagnosisContext) -> bool:
+def _keeps_passes(context: DiagnosisContext, declared: DiagnosisContext) -> bool:
     """Whether cases that passed still do: with one head, say, a wrong layout can pass by accident."""
     by_kind = defaultdict(list)
-    for case in inquiry.cases_with(Verdict.PASS):
+    for case in context.cases_with(Verdict.PASS):
         if case.work <= _CHEAP:
             by_kind[case.kind].append(case)
     sample = (case for cases in by_kind.values() for case in cases[:: max(1, len(cases) // 2)])
     return all(declared.judge(case).verdict is not Verdict.FAIL for case in sample)
 
 
-def _is_cleared(inquiry: DiagnosisContext, witness: Failure) -> bool:
-    return inquiry.judge(witness.case).verdict is not Verdict.FAIL
+def _is_cleared(context: DiagnosisContext, failure: Failure) -> bool:
+    return context.judge(failure.case).verdict is not Verdict.FAIL

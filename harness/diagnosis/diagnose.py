@@ -19,7 +19,7 @@ from goldref.ops.case import Case
 Found = TypeVar("Found")
 
 #: The first to confirm a cause wins, so those whose evidence is hardest to come by accidentally go first.
-DETECTIVES: tuple[Diagnoser, ...] = (
+DIAGNOSERS: tuple[Diagnoser, ...] = (
     behaviour.side_effect,
     behaviour.unrepeatable,
     behaviour.layout,
@@ -43,7 +43,7 @@ DETECTIVES: tuple[Diagnoser, ...] = (
     behaviour.interface,
 )
 #: For a failure whose budget would take minutes to draw again and again.
-_FRUGAL_DETECTIVES: tuple[Diagnoser, ...] = (behaviour.side_effect, wraparound.wraparound, behaviour.interface)
+_FRUGAL_DIAGNOSERS: tuple[Diagnoser, ...] = (behaviour.side_effect, wraparound.wraparound, behaviour.interface)
 
 _INVESTIGATIONS = 5
 _DEAD_ENDS = 3
@@ -61,23 +61,23 @@ def diagnose(
     return found + diagnose_gradients(subject, dtype, seed, results, drawn)
 
 
-def causes(inquiry: DiagnosisContext) -> list[Diagnosis]:
+def causes(context: DiagnosisContext) -> list[Diagnosis]:
     """The one that explains most failures comes first."""
-    unexplained = list(inquiry.witnesses)
+    unexplained = list(context.failures)
     found: dict[str, Diagnosis] = {}
     dead_ends: list[Failure] = []
     slight: set[str] = set()
     with np.errstate(all="ignore"):
         for _ in range(_INVESTIGATIONS):
-            untried = [witness for witness in unexplained if witness not in dead_ends]
+            untried = [failure for failure in unexplained if failure not in dead_ends]
             if not untried or len(dead_ends) == _DEAD_ENDS:
                 break
-            tried = Counter(witness.case.kind for witness in dead_ends)
-            witness = min(untried, key=lambda x: (tried[x.case.kind], obscurity(x)))
-            if not (cause := _investigate(inquiry, witness)):
-                dead_ends.append(witness)
+            tried = Counter(failure.case.kind for failure in dead_ends)
+            failure = min(untried, key=lambda x: (tried[x.case.kind], obscurity(x)))
+            if not (cause := _investigate(context, failure)):
+                dead_ends.append(failure)
                 continue
-            explained = [other for other in unexplained if other is witness or _surviving(cause.explains, other)]
+            explained = [other for other in unexplained if other is failure or _surviving(cause.explains, other)]
             # One cause can be confirmed in two ways, whose texts then differ only after the colon.
             first = found.get(claim := cause.text.partition(":")[0], Diagnosis(cause.kind, cause.text, claim=claim))
             found[claim] = replace(first, case_ids=(*first.case_ids, *(other.case.id for other in explained)))
@@ -85,16 +85,16 @@ def causes(inquiry: DiagnosisContext) -> list[Diagnosis]:
             unexplained = [other for other in unexplained if other not in explained]
         if unexplained:
             text = _observations(min(unexplained, key=obscurity))
-            found[text] = Diagnosis("unknown", text, tuple(witness.case.id for witness in unexplained))
+            found[text] = Diagnosis("unknown", text, tuple(failure.case.id for failure in unexplained))
     # A cause that was confirmed leads, unless it is a side-show beside what was not.
     return sorted(
         found.values(), key=lambda x: -len(x.case_ids) / (8 if x.kind == "unknown" or x.text in slight else 1)
     )
 
 
-def _investigate(inquiry: DiagnosisContext, witness: Failure) -> Cause | None:
-    for detective in _FRUGAL_DETECTIVES if witness.is_costly else DETECTIVES:
-        if cause := _surviving(detective, inquiry, witness):
+def _investigate(context: DiagnosisContext, failure: Failure) -> Cause | None:
+    for diagnoser in _FRUGAL_DIAGNOSERS if failure.is_costly else DIAGNOSERS:
+        if cause := _surviving(diagnoser, context, failure):
             return cause
     return None
 
@@ -108,24 +108,24 @@ def _surviving(step: Callable[..., Found], *arguments: object) -> Found | None:
         return None
 
 
-def obscurity(witness: Failure) -> tuple[bool, ...]:
+def obscurity(failure: Failure) -> tuple[bool, ...]:
     """Sorts first the failures that are clear, cheap to repeat, and not so small as to be a fluke."""
-    case, result = witness.case, witness.result
+    case, result = failure.case, failure.result
     is_marginal = result.check in ("nmse", "worst-row", "bias") and (result.ratio or 0) < _MARGINAL
     is_plain = case.kind in _PLAIN_KINDS
     is_indirect = result.check in ("exact", "relation")
     return (is_marginal, case.work > _LARGE_WORK, not is_plain, is_indirect, case.golden, case.work < _SMALL_WORK)
 
 
-def _observations(witness: Failure) -> str:
+def _observations(failure: Failure) -> str:
     """What can be said without a cause."""
-    text = f"no cause was confirmed for {witness.case.id}"
-    if witness.is_costly or witness.outputs is None:
+    text = f"no cause was confirmed for {failure.case.id}"
+    if failure.is_costly or failure.outputs is None:
         return text
-    if not witness.outputs[0].any():
+    if not failure.outputs[0].any():
         return f"{text}; the output is all zeros"
-    if np.isnan(witness.outputs[0]).all():
+    if np.isnan(failure.outputs[0]).all():
         return f"{text}; the output is all NaN"
-    if (worst := witness.comparison) and abs(worst.errors.gain) * worst.target.length > 0.9 * worst.errors.total:
+    if (worst := failure.comparison) and abs(worst.errors.gain) * worst.target.length > 0.9 * worst.errors.total:
         return f"{text}; {worst.target.name} is close to {1 + worst.errors.gain:.6g} times the right answer"
     return text

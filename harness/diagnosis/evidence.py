@@ -10,7 +10,7 @@ import numpy as np
 from goldref.diagnosis.context import DiagnosisContext, Failure
 from goldref.diagnosis.diagnose import obscurity
 from goldref.diagnosis.finding import Curve, Diagnosis, HeatMap, Point
-from goldref.diagnosis.range_limits import dials_of
+from goldref.diagnosis.range_limits import scale_axes_of
 from goldref.diagnosis.range_readings import Reading, Sweep
 from goldref.diagnosis.reproducer import reproduce
 from goldref.errors import UsageError
@@ -21,27 +21,27 @@ from goldref.judge.verdict import Verdict
 _MOST_CELLS = (48, 64)
 _MOST_LEVEL, _NOT_FINITE = 8, 9
 _TRIES = 3
-_DIALS = 3
+_AXES = 3
 #: Wide enough to pass both ends of float16. `goldref range` goes on to those of float32.
 _SCALES = tuple(2.0**power for power in range(-24, 25, 4))
 
 
-def illustrated(found: Diagnosis, inquiry: DiagnosisContext) -> Diagnosis:
-    witnesses = sorted((x for x in inquiry.witnesses if x.case.id in found.case_ids), key=obscurity)
+def illustrated(found: Diagnosis, context: DiagnosisContext) -> Diagnosis:
+    failures = sorted((x for x in context.failures if x.case.id in found.case_ids), key=obscurity)
     with np.errstate(all="ignore"):
-        found = replace(found, heat_map=next(filter(None, map(_heat_map, witnesses[:_TRIES])), None))
+        found = replace(found, heat_map=next(filter(None, map(_heat_map, failures[:_TRIES])), None))
     with suppress(UsageError):
-        found = replace(found, reproducer=reproduce(witnesses))
+        found = replace(found, reproducer=reproduce(failures))
     return found
 
 
-def _heat_map(witness: Failure) -> HeatMap | None:
-    if witness.outputs is None or not witness.is_direct:
+def _heat_map(failure: Failure) -> HeatMap | None:
+    if failure.outputs is None or not failure.is_direct:
         return None
-    inquiry, subject = witness.inquiry, witness.inquiry.subject
-    settled, judged = subject.op.interpret(witness.call, witness.outputs, subject.conventions)
-    comparisons = inquiry.expectation(settled).compare(judged)
-    maps = [heat_map(witness.case.id, x) for x in comparisons if not x.is_vacuous]
+    context, subject = failure.context, failure.context.subject
+    settled, judged = subject.op.interpret(failure.call, failure.outputs, subject.conventions)
+    comparisons = context.expectation(settled).compare(judged)
+    maps = [heat_map(failure.case.id, x) for x in comparisons if not x.is_vacuous]
     return max(maps, key=lambda x: max(map(max, x.levels)), default=None)
 
 
@@ -58,13 +58,13 @@ def heat_map(case_id: str, comparison: Comparison) -> HeatMap:
 
 
 def range_curves(subject: Subject, dtype: str, seed: int) -> Sequence[Curve]:
-    """Along the op's most telling dials, less any whose inputs the kernel does not support."""
+    """Along the op's most telling axes, less any whose inputs the kernel does not support."""
     curves = []
-    for dial in dials_of(subject.op)[:_DIALS]:
-        gauge = Sweep(subject, dial, subject.fitted(dial.case).build(dtype, seed))
-        if gauge.read(1.0).verdict is not Verdict.UNSUPPORTED:
+    for axis in scale_axes_of(subject.op)[:_AXES]:
+        sweep = Sweep(subject, axis, subject.fitted(axis.case).build(dtype, seed))
+        if sweep.read(1.0).verdict is not Verdict.UNSUPPORTED:
             with np.errstate(all="ignore"):
-                curves.append(Curve(dial.name, dial.meaning, tuple(_point(gauge.read(scale)) for scale in _SCALES)))
+                curves.append(Curve(axis.name, axis.meaning, tuple(_point(sweep.read(scale)) for scale in _SCALES)))
     return curves
 
 

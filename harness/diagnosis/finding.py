@@ -36,7 +36,7 @@ class Point:
 
 @dataclass(frozen=True)
 class Curve:
-    """Error over budget as one of the op's dials is turned."""
+    """Error over budget along one of the op's scale axes, which `dial` names."""
 
     dial: str
     meaning: str

@@ -19,39 +19,39 @@ _SAME_ERRORS = 0.95
 _FITTED_WORK = 2e7
 
 
-def _rounding(inquiry: DiagnosisContext, witness: Failure) -> Cause | None:
+def _rounding(context: DiagnosisContext, failure: Failure) -> Cause | None:
     """A narrower precision makes the very same errors, element by element."""
-    if witness.case.work > _FITTED_WORK:
+    if failure.case.work > _FITTED_WORK:
         return None
-    others = varied((x for x in inquiry.witnesses if x is not witness and x.case.work <= witness.case.work), _SAMPLE)
-    sample = list(islice((x for x in (witness, *others) if x.comparison and x.comparison.target.length), _SAMPLE))
-    for fit in best_fits(inquiry, sample, noisy=True) if witness in sample else ():
-        declared = inquiry.declaring(declared=[inquiry.subject.precision, fit.precision])
-        if fit.likeness > _SAME_ERRORS and declared.judge(witness.case).verdict is Verdict.PASS:
+    others = varied((x for x in context.failures if x is not failure and x.case.work <= failure.case.work), _SAMPLE)
+    sample = list(islice((x for x in (failure, *others) if x.comparison and x.comparison.target.length), _SAMPLE))
+    for fit in best_fits(context, sample, noisy=True) if failure in sample else ():
+        declared = context.declaring(declared=[context.subject.precision, fit.precision])
+        if fit.likeness > _SAME_ERRORS and declared.judge(failure.case).verdict is Verdict.PASS:
             text = f"{fit.text}; if that is meant, declare precision {fit.precision}"
             return Cause("precision", text, lambda x, d=declared: d.judge(x.case).verdict is not Verdict.FAIL)  # type: ignore[misc]
     return None
 
 
-def _ignored_option(inquiry: DiagnosisContext, witness: Failure) -> Cause | None:
+def _ignored_option(context: DiagnosisContext, failure: Failure) -> Cause | None:
     """An underflow or a tie can mimic one, and nothing here could tell."""
-    return None if witness.case.kind in ("range", "routing") else meaning.ignored_option(inquiry, witness)
+    return None if failure.case.kind in ("range", "routing") else meaning.ignored_option(context, failure)
 
 
-_DETECTIVES: tuple[Diagnoser, ...] = (conventions.convention, _ignored_option, meaning.misreading, _rounding)
+_DIAGNOSERS: tuple[Diagnoser, ...] = (conventions.convention, _ignored_option, meaning.misreading, _rounding)
 
 
-def causes_in_outputs(inquiry: DiagnosisContext) -> list[Diagnosis]:
+def causes_in_outputs(context: DiagnosisContext) -> list[Diagnosis]:
     """Those that were confirmed; the one that explains most failures comes first."""
-    unexplained, found = sorted(inquiry.witnesses, key=obscurity), []
+    unexplained, found = sorted(context.failures, key=obscurity), []
     untried = list(unexplained)
     with np.errstate(all="ignore"):
         for _ in range(_INVESTIGATIONS):
             if not (untried := [x for x in untried if x in unexplained]):
                 break
-            witness = untried.pop(0)
-            if cause := next((cause for detective in _DETECTIVES if (cause := detective(inquiry, witness))), None):
-                explained = [other for other in unexplained if other is witness or cause.explains(other)]
+            failure = untried.pop(0)
+            if cause := next((cause for diagnoser in _DIAGNOSERS if (cause := diagnoser(context, failure))), None):
+                explained = [other for other in unexplained if other is failure or cause.explains(other)]
                 found.append(Diagnosis(cause.kind, cause.text, tuple(other.case.id for other in explained)))
                 unexplained = [other for other in unexplained if other not in explained]
     return sorted(found, key=lambda diagnosis: -len(diagnosis.case_ids))

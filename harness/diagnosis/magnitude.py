@@ -28,12 +28,12 @@ def _shifted(call: Call, shifts: Shifts, part: float = 1.0) -> Call:
     return call.with_(**{name: np.ldexp(call.wide(name), round(shift * part)) for name, shift in shifts.items()})
 
 
-def _tamings(inquiry: DiagnosisContext, witness: Failure) -> Iterator[Shifts]:
+def _tamings(context: DiagnosisContext, failure: Failure) -> Iterator[Shifts]:
     """Single arguments first, then pairs, then all that are far from the magnitudes of the ordinary case."""
-    ordinary = inquiry.first_of_kind("ordinary")
-    usual = ordinary.build(inquiry.dtype, 0).tensors if ordinary else {}
+    ordinary = context.first_of_kind("ordinary")
+    usual = ordinary.build(context.dtype, 0).tensors if ordinary else {}
     shifts: dict[str, int] = {}
-    for name, x in witness.call.tensors.items():
+    for name, x in failure.call.tensors.items():
         if x.dtype in DTYPES.values() and (peak := _peak(x)):
             shift = round(math.log2((_peak(usual[name]) if name in usual else 2.0) / peak))
             shifts |= {name: shift} if abs(shift) >= _NOTICEABLE else {}
@@ -44,44 +44,44 @@ def _tamings(inquiry: DiagnosisContext, witness: Failure) -> Iterator[Shifts]:
     yield from ({name: shift // 2} for name, shift in shifts.items())
 
 
-def _cure(inquiry: DiagnosisContext, witness: Failure) -> Shifts | None:
-    if "cure" not in witness.memo:
-        tamings = _tamings(inquiry, witness) if witness.is_direct else ()
-        witness.memo["cure"] = next((x for x in tamings if inquiry.passes(_shifted(witness.call, x))), None)
-    return witness.memo["cure"]
+def _cure(context: DiagnosisContext, failure: Failure) -> Shifts | None:
+    if "cure" not in failure.memo:
+        tamings = _tamings(context, failure) if failure.is_direct else ()
+        failure.memo["cure"] = next((x for x in tamings if context.passes(_shifted(failure.call, x))), None)
+    return failure.memo["cure"]
 
 
 def _is_floor(shifts: Shifts) -> bool:
     return min(shifts.values()) > 0
 
 
-def _edge(inquiry: DiagnosisContext, witness: Failure, shifts: Shifts) -> tuple[Call, Call]:
+def _edge(context: DiagnosisContext, failure: Failure, shifts: Shifts) -> tuple[Call, Call]:
     """A call that fails, and one a power of two away that does not."""
     steps = max(map(abs, shifts.values()))
     failing, passing = 0, steps
     while passing - failing > 1:
         middle = (failing + passing) // 2
-        if inquiry.fails(_shifted(witness.call, shifts, middle / steps)):
+        if context.fails(_shifted(failure.call, shifts, middle / steps)):
             failing = middle
         else:
             passing = middle
-    return _shifted(witness.call, shifts, failing / steps), _shifted(witness.call, shifts, passing / steps)
+    return _shifted(failure.call, shifts, failing / steps), _shifted(failure.call, shifts, passing / steps)
 
 
-def magnitude(inquiry: DiagnosisContext, witness: Failure) -> Cause | None:
-    if not (shifts := _cure(inquiry, witness)):
+def magnitude(context: DiagnosisContext, failure: Failure) -> Cause | None:
+    if not (shifts := _cure(context, failure)):
         return None
-    wrong, right = _edge(inquiry, witness, shifts)
+    wrong, right = _edge(context, failure, shifts)
     sizes = " and ".join(
         f"max |{name}| goes from {_peak(right[name]):.3g} to {_peak(wrong[name]):.3g}" for name in shifts
     )
-    text = f"it is right at ordinary magnitudes, and gives out as {sizes} in {witness.case.id}"
+    text = f"it is right at ordinary magnitudes, and gives out as {sizes} in {failure.case.id}"
     side = "floor" if _is_floor(shifts) else "ceiling"
-    if (limit := first_fault(inquiry.subject, inquiry.dtype, inquiry.seed)) and limit.suspects:
+    if (limit := first_fault(context.subject, context.dtype, context.seed)) and limit.suspects:
         text = f"{limit}. Likewise, {text}" if limit.side == side else f"{text}. At the other end, {limit}"
 
     def explains(other: Failure) -> bool:
-        if cure := _cure(inquiry, other):
+        if cure := _cure(context, other):
             return _is_floor(cure) == _is_floor(shifts)
         # Values of very different sizes in one array leave no one factor that cures them.
         is_above = side == "ceiling" and all(
@@ -92,30 +92,30 @@ def magnitude(inquiry: DiagnosisContext, witness: Failure) -> Cause | None:
     return Cause("range", text, explains)
 
 
-def plain_magnitude(inquiry: DiagnosisContext, witness: Failure) -> Cause | None:
+def plain_magnitude(context: DiagnosisContext, failure: Failure) -> Cause | None:
     """`magnitude`, where rounding cannot be the cause: it is no worse for small inputs, and it grows by degrees."""
-    if not (shifts := _cure(inquiry, witness)):
+    if not (shifts := _cure(context, failure)):
         return None
     if not _is_floor(shifts):
-        wrong, _ = _edge(inquiry, witness, shifts)
-        if not ((outputs := inquiry.run(wrong)) and (worst := inquiry.worst(wrong, outputs)) and worst.ratio > _CLIFF):
+        wrong, _ = _edge(context, failure, shifts)
+        if not ((outputs := context.run(wrong)) and (worst := context.worst(wrong, outputs)) and worst.ratio > _CLIFF):
             return None
-    return magnitude(inquiry, witness)
+    return magnitude(context, failure)
 
 
-def overflow(inquiry: DiagnosisContext, witness: Failure) -> Cause | None:
+def overflow(context: DiagnosisContext, failure: Failure) -> Cause | None:
     """Smaller inputs make the output finite, though another fault keeps it from passing."""
 
     def cure(other: Failure) -> Shifts | None:
         if other.outputs is None or _is_finite(other.outputs):
             return None
-        downward = (x for x in _tamings(inquiry, other) if max(x.values()) < 0)
-        return next((x for x in downward if _is_finite(inquiry.run(_shifted(other.call, x)))), None)
+        downward = (x for x in _tamings(context, other) if max(x.values()) < 0)
+        return next((x for x in downward if _is_finite(context.run(_shifted(other.call, x)))), None)
 
-    if not (shifts := cure(witness)):
+    if not (shifts := cure(failure)):
         return None
-    sizes = " and ".join(f"max |{name}| is {_peak(witness.call[name]):.3g}" for name in shifts)
-    text = f"something overflows where {sizes}, in {witness.case.id}: at ordinary magnitudes the output is finite"
+    sizes = " and ".join(f"max |{name}| is {_peak(failure.call[name]):.3g}" for name in shifts)
+    text = f"something overflows where {sizes}, in {failure.case.id}: at ordinary magnitudes the output is finite"
     return Cause("range", text, lambda other: cure(other) is not None)
 
 
@@ -123,18 +123,18 @@ def _is_finite(outputs: Outputs | None) -> bool:
     return outputs is not None and all(np.isfinite(x).all() for x in outputs)
 
 
-def flushed_outputs(inquiry: DiagnosisContext, witness: Failure) -> Cause | None:
+def flushed_outputs(context: DiagnosisContext, failure: Failure) -> Cause | None:
     def is_flushed(other: Failure) -> bool:
         """Whether all is well once its zeros are replaced by the subnormal numbers that belong there."""
         if other.outputs is None or not other.is_direct:
             return False
-        pairs = zip(inquiry.expectation(other.call).targets, other.outputs, strict=True)
-        mended = (np.where((x == 0) & (abs(t.exact) <= t.format.smallest_normal), t.exact, x) for t, x in pairs)
-        return inquiry.passes(other.call, tuple(mended))
+        pairs = zip(context.expectation(other.call).targets, other.outputs, strict=True)
+        restored = (np.where((x == 0) & (abs(t.exact) <= t.format.smallest_normal), t.exact, x) for t, x in pairs)
+        return context.passes(other.call, tuple(restored))
 
-    if not is_flushed(witness):
+    if not is_flushed(failure):
         return None
-    least = FORMATS[inquiry.dtype].smallest_normal
+    least = FORMATS[context.dtype].smallest_normal
     return Cause(
-        "range", f"outputs below {least:.3g}, the subnormals of {inquiry.dtype}, come back as zero", is_flushed
+        "range", f"outputs below {least:.3g}, the subnormals of {context.dtype}, come back as zero", is_flushed
     )

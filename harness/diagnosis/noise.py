@@ -33,26 +33,26 @@ def _nudged(call: Call, size: float, *, unevenly: bool) -> Call:
     )
 
 
-def is_noise(inquiry: DiagnosisContext, witness: Failure) -> bool | None:
-    """Whether the witness's error is drawn anew by a nudge; None if that cannot be told."""
-    if "noise" not in witness.memo:
-        evenly = _is_noise(inquiry, witness, unevenly=False)
-        witness.memo["noise"] = evenly if evenly is not False else _is_noise_after_all(inquiry, witness)
-    return witness.memo["noise"]
+def is_noise(context: DiagnosisContext, failure: Failure) -> bool | None:
+    """Whether the failure's error is drawn anew by a nudge; None if that cannot be told."""
+    if "noise" not in failure.memo:
+        evenly = _is_noise(context, failure, unevenly=False)
+        failure.memo["noise"] = evenly if evenly is not False else _is_noise_after_all(context, failure)
+    return failure.memo["noise"]
 
 
-def _is_noise_after_all(inquiry: DiagnosisContext, witness: Failure) -> bool:
-    if _is_noise(inquiry, witness, unevenly=True):
+def _is_noise_after_all(context: DiagnosisContext, failure: Failure) -> bool:
+    if _is_noise(context, failure, unevenly=True):
         return True
     # A fast approximation errs smoothly but very little, and it takes a longer step to draw its errors anew.
-    is_tiny = witness.comparison is not None and witness.comparison.nmse < _TINY_NMSE
-    return is_tiny and bool(_is_noise(inquiry, witness, unevenly=False, sizes=_SHOVES))
+    is_tiny = failure.comparison is not None and failure.comparison.nmse < _TINY_NMSE
+    return is_tiny and bool(_is_noise(context, failure, unevenly=False, sizes=_SHOVES))
 
 
 def _is_noise(
-    inquiry: DiagnosisContext, witness: Failure, *, unevenly: bool, sizes: tuple[float, ...] = _NUDGES
+    context: DiagnosisContext, failure: Failure, *, unevenly: bool, sizes: tuple[float, ...] = _NUDGES
 ) -> bool | None:
-    before = witness.comparison
+    before = failure.comparison
     if before is None or before.nmse > _NEARBY**2:
         return None
     over = before.errors.rows > before.budget.rows / 2
@@ -61,9 +61,9 @@ def _is_noise(
     if np.median(before.errors.rows[over] - _NEARBY * before.target.row_lengths[over]) > 0:
         return None  # Those rows are lost outright, which is no rounding.
     for size in sizes:
-        call = _nudged(witness.call, size, unevenly=unevenly)
-        outputs = inquiry.run(call)
-        after = outputs and inquiry.worst(call, outputs)
+        call = _nudged(failure.call, size, unevenly=unevenly)
+        outputs = context.run(call)
+        after = outputs and context.worst(call, outputs)
         if not after or after.target.name != before.target.name:
             return None
         moved = np.linalg.norm(after.target.values - before.target.values)

@@ -31,29 +31,29 @@ _SWITCHES = {
 }
 
 
-def _could_be_rounding(witness: Failure) -> bool:
-    return witness.result.check in ("nmse", "worst-row", "bias", "exact", "relation")
+def _could_be_rounding(failure: Failure) -> bool:
+    return failure.result.check in ("nmse", "worst-row", "bias", "exact", "relation")
 
 
-def _cleared(inquiry: DiagnosisContext, fit: Fit, witnesses: Sequence[Failure]) -> int:
+def _cleared(context: DiagnosisContext, fit: Fit, failures: Sequence[Failure]) -> int:
     """How many of the failures go once the fit is declared; none unless the fit is exact or one truly passes."""
-    declared = inquiry.declaring(declared=[inquiry.subject.precision, fit.precision])
-    verdicts = [declared.judge(witness.case).verdict for witness in witnesses]
+    declared = context.declaring(declared=[context.subject.precision, fit.precision])
+    verdicts = [declared.judge(failure.case).verdict for failure in failures]
     # Rounding that loses the whole answer leaves a budget that passes nothing. To predict the errors is proof enough.
     is_proven = Verdict.PASS in verdicts or fit.is_exact
     return sum(verdict is not Verdict.FAIL for verdict in verdicts) if is_proven else 0
 
 
-def _when(inquiry: DiagnosisContext, witness: Failure) -> str:
+def _when(context: DiagnosisContext, failure: Failure) -> str:
     """The sizes that switch the rounding on, if the error jumps there."""
-    case, fails = witness.case, fails_at(inquiry, witness.case)
-    if witness.comparison is None or witness.comparison.ratio < _JUMP or not fails(case.sizes):
+    case, fails = failure.case, fails_at(context, failure.case)
+    if failure.comparison is None or failure.comparison.ratio < _JUMP or not fails(case.sizes):
         return ""
 
     def jumps(dimension: str, size: object) -> bool:
-        if not ((call := inquiry.build(case.resized(**{dimension: size}))) and (outputs := inquiry.run(call))):
+        if not ((call := context.build(case.resized(**{dimension: size}))) and (outputs := context.run(call))):
             return False
-        return bool((worst := inquiry.worst(call, outputs)) and worst.ratio > _JUMP)
+        return bool((worst := context.worst(call, outputs)) and worst.ratio > _JUMP)
 
     rule = [x for x in find_rule(case.sizes, fails) if " but not " not in x.text]
     # A softmax over one key, or a product of two terms, is exact in any kernel.
@@ -61,37 +61,37 @@ def _when(inquiry: DiagnosisContext, witness: Failure) -> str:
     return f", when {describe(rule)}" if rule else ""
 
 
-def precision(inquiry: DiagnosisContext, witness: Failure) -> Cause | None:
-    if not _could_be_rounding(witness) or (witness.outputs and not any(x.any() for x in witness.outputs)):
+def precision(context: DiagnosisContext, failure: Failure) -> Cause | None:
+    if not _could_be_rounding(failure) or (failure.outputs and not any(x.any() for x in failure.outputs)):
         return None
-    related = [other for other in inquiry.witnesses if _could_be_rounding(other) and other is not witness]
-    related = [other for other in related if other.case.work <= max(4 * witness.case.work, 2e6)]
+    related = [other for other in context.failures if _could_be_rounding(other) and other is not failure]
+    related = [other for other in related if other.case.work <= max(4 * failure.case.work, 2e6)]
     # So gross a loss of bits would fail much else, and among the many models some would match a lone error by chance.
-    is_gross = inquiry.dtype == "float32" and witness.comparison and witness.comparison.nmse > _GROSS_NMSE
-    if is_gross and len(related) < 2 < len(inquiry.cases_with(Verdict.PASS)):
+    is_gross = context.dtype == "float32" and failure.comparison and failure.comparison.nmse > _GROSS_NMSE
+    if is_gross and len(related) < 2 < len(context.cases_with(Verdict.PASS)):
         return None
-    measurable = (x for x in (witness, *varied(related, 2 * _SAMPLE)) if x.comparison and x.comparison.target.length)
+    measurable = (x for x in (failure, *varied(related, 2 * _SAMPLE)) if x.comparison and x.comparison.target.length)
     sample = list(islice(measurable, _SAMPLE))
-    votes = [vote for vote in (is_noise(inquiry, other) for other in sample) if vote is not None]
+    votes = [vote for vote in (is_noise(context, other) for other in sample) if vote is not None]
     noisy = 2 * sum(votes) >= len(votes) > 0
-    may_be_noise = noisy or not votes or witness.result.check in ("exact", "bias")
+    may_be_noise = noisy or not votes or failure.result.check in ("exact", "bias")
     # Truncation errs one way, so it looks like a wrong factor rather than noise. The probe tells them apart.
     may_be_cut = all(x.comparison and x.comparison.nmse < _TRUNCATION_NMSE for x in sample[:1])
-    probed = "; ".join([*lost_bits(inquiry)] or truncated_sums(inquiry)) if may_be_noise or may_be_cut else ""
-    reruns = [witness, *varied(related, _RERUNS - 1)]
-    fits = best_fits(inquiry, sample, noisy=may_be_noise or bool(probed)) if sample else []
+    probed = "; ".join([*lost_bits(context)] or truncated_sums(context)) if may_be_noise or may_be_cut else ""
+    reruns = [failure, *varied(related, _RERUNS - 1)]
+    fits = best_fits(context, sample, noisy=may_be_noise or bool(probed)) if sample else []
     if probed:  # A measurement outranks a likeness.
         fits = [fit for fit in fits if fit.is_exact or fit.precision.operands or _truncates(fit)]
     for fit in [fit for fit in fits if noisy or probed or fit.is_exact or _is_consistent(fit, sample)][:3]:
-        if 4 * (cleared := _cleared(inquiry, fit, reruns)) >= 3 * len(reruns):
+        if 4 * (cleared := _cleared(context, fit, reruns)) >= 3 * len(reruns):
             if fit.is_exact or _is_consistent(fit, sample):
                 lead = fit.text if fit.is_exact else f"its errors are as if {fit.text}"
-                lead = f"{lead}; by probing, {probed}" if probed else lead + _when(inquiry, witness)
+                lead = f"{lead}; by probing, {probed}" if probed else lead + _when(context, failure)
             else:
-                lead = probed or _noise_in_words(sample) + _when(inquiry, witness)
-            declared = _spelled(Precision.of([inquiry.subject.declared, fit.precision]))
+                lead = probed or _noise_in_words(sample) + _when(context, failure)
+            declared = _spelled(Precision.of([context.subject.declared, fit.precision]))
             text = f"{lead}. Declaring precision={declared} clears {cleared} of the {len(reruns)} failures rerun"
-            return Cause("precision", text + _switch(inquiry, fit), _could_be_rounding)
+            return Cause("precision", text + _switch(context, fit), _could_be_rounding)
     if probed or noisy:
         return Cause("precision", probed or _noise_in_words(sample), _could_be_rounding)
     return None
@@ -101,15 +101,15 @@ def _truncates(fit: Fit) -> bool:
     return fit.precision.accumulator_rounding == "truncate"
 
 
-def needless_rounding(inquiry: DiagnosisContext, witness: Failure) -> Cause | None:
+def needless_rounding(context: DiagnosisContext, failure: Failure) -> Cause | None:
     """An answer that needs no rounding is off, but by no more than rounding."""
 
     def is_slight(other: Failure) -> bool:
-        return other.result.check == "exact" and inquiry.passes(other.call, other.outputs)
+        return other.result.check == "exact" and context.passes(other.call, other.outputs)
 
-    if not is_slight(witness):
+    if not is_slight(failure):
         return None
-    text = f"something is held in too few bits: {witness.case.id} needs no rounding, yet is slightly off"
+    text = f"something is held in too few bits: {failure.case.id} needs no rounding, yet is slightly off"
     return Cause("precision", text, is_slight, is_slight=True)
 
 
@@ -131,8 +131,8 @@ def _spelled(precision: Precision) -> str:
     return repr(precision) if str(precision) == repr(precision) else f'"{precision}"'
 
 
-def _switch(inquiry: DiagnosisContext, fit: Fit) -> str:
-    switch = _SWITCHES.get(inquiry.subject.framework)
+def _switch(context: DiagnosisContext, fit: Fit) -> str:
+    switch = _SWITCHES.get(context.subject.framework)
     return (
-        f"; for true float32, try {switch}" if switch and fit.precision.operands and inquiry.dtype == "float32" else ""
+        f"; for true float32, try {switch}" if switch and fit.precision.operands and context.dtype == "float32" else ""
     )

@@ -65,28 +65,28 @@ def _narrowed(place: str, bits: int) -> Fit:
     return Fit(Precision(sites={place: spec}), f"`{place}` is held in {kept}")
 
 
-def _error(inquiry: DiagnosisContext, witness: Failure, fit: Fit, draw: int | None) -> Array:
-    """What a kernel of that precision would get wrong in the witness's failing output."""
-    subject, call = inquiry.subject, witness.call
-    assert witness.comparison is not None
+def _error(context: DiagnosisContext, failure: Failure, fit: Fit, draw: int | None) -> Array:
+    """What a kernel of that precision would get wrong in the failure's failing output."""
+    subject, call = context.subject, failure.call
+    assert failure.comparison is not None
     ar = RoundedArithmetic(Precision.of([subject.precision, fit.precision]), call.dtype, draw)
     if fit.sums != "all":
         ar = _PartlyNarrow(subject.precision, fit, call.dtype, draw)
     outputs = subject.op.reference(ar, call, subject.conventions, subject.form)
-    index = [spec.name for spec in subject.op.outputs(call)].index(witness.comparison.target.name)
-    return witness.comparison.target.difference(outputs[index])
+    index = [spec.name for spec in subject.op.outputs(call)].index(failure.comparison.target.name)
+    return failure.comparison.target.difference(outputs[index])
 
 
-def _excess(witness: Failure, modelled: Array) -> float:
+def _excess(failure: Failure, modelled: Array) -> float:
     """By how many powers of two the kernel's error exceeds the modelled one."""
-    assert witness.comparison is not None
+    assert failure.comparison is not None
     length = float(np.linalg.norm(modelled))
-    return math.log2(witness.comparison.errors.total / length) if 0 < length < math.inf else 24.0
+    return math.log2(failure.comparison.errors.total / length) if 0 < length < math.inf else 24.0
 
 
-def _accumulators(inquiry: DiagnosisContext) -> Iterator[Fit]:
+def _accumulators(context: DiagnosisContext) -> Iterator[Fit]:
     """Half-precision sums, whose errors need not be noise: they stall."""
-    for name in _NAMED.values() if inquiry.dtype == "float32" else [inquiry.dtype]:
+    for name in _NAMED.values() if context.dtype == "float32" else [context.dtype]:
         narrow = Precision(accumulator=name)
         stall = f"stall at {2 ** FORMATS[name].bits} equal terms: a {name} accumulator"
         yield Fit(narrow, f"its sums {stall}")
@@ -97,16 +97,16 @@ def _accumulators(inquiry: DiagnosisContext) -> Iterator[Fit]:
             yield Fit(blocked, f"a running sum is rounded to {name} after every {block} terms", sums="long")
 
 
-def _roundings(inquiry: DiagnosisContext, witness: Failure) -> Iterator[Fit]:
-    """For each place, the numbers of bits that give about the witness's error."""
-    own_bits = FORMATS[inquiry.dtype].bits
-    defaults = {site.name: site.default_format(inquiry.dtype).bits for site in inquiry.subject.op.sites}
+def _roundings(context: DiagnosisContext, failure: Failure) -> Iterator[Fit]:
+    """For each place, the numbers of bits that give about the failure's error."""
+    own_bits = FORMATS[context.dtype].bits
+    defaults = {site.name: site.default_format(context.dtype).bits for site in context.subject.op.sites}
     for place, default in (
         {"operands": own_bits, "accumulator": FLOAT32.bits, "activations": own_bits} | defaults
     ).items():
         bits = min(11, default - 1)
         for _ in range(3):
-            excess = _excess(witness, _error(inquiry, witness, _narrowed(place, bits), 0))
+            excess = _excess(failure, _error(context, failure, _narrowed(place, bits), 0))
             bits, tried = min(max(round(bits - excess), _FEWEST_BITS), default - 1), bits
             if bits == tried:
                 break
@@ -124,24 +124,24 @@ def _roundings(inquiry: DiagnosisContext, witness: Failure) -> Iterator[Fit]:
             yield Fit(Precision(sites={OUTPUT.name: name}), f"its output is cut to {bits} bits, not rounded to nearest")
 
 
-def best_fits(inquiry: DiagnosisContext, witnesses: Sequence[Failure], *, noisy: bool) -> list[Fit]:
+def best_fits(context: DiagnosisContext, failures: Sequence[Failure], *, noisy: bool) -> list[Fit]:
     """The precisions that might explain these finite failures, the closest first."""
     fits = []
-    for fit in (*_accumulators(inquiry), *(_roundings(inquiry, witnesses[0]) if noisy else ())):
+    for fit in (*_accumulators(context), *(_roundings(context, failures[0]) if noisy else ())):
         misses: list[float] = []
         likeness = 0.0
-        for witness in witnesses:
-            assert witness.comparison is not None
-            plain = _error(inquiry, witness, fit, None)
-            observed = witness.comparison.target.difference(witness.comparison.output)
+        for failure in failures:
+            assert failure.comparison is not None
+            plain = _error(context, failure, fit, None)
+            observed = failure.comparison.target.difference(failure.comparison.output)
             # A smooth error, such as a stray factor, correlates with any bias; only a residue of noise is evidence.
-            exact = witness.comparison.target.values
+            exact = failure.comparison.target.values
             likeness = max(likeness, correlation(*(_without_gain(x, exact) for x in (observed, plain))))
             if np.linalg.norm(observed - plain) < _SAME_LENGTH * np.linalg.norm(observed):
                 likeness = 1.0
-            misses.append(min(abs(_excess(witness, plain)), 6.0))
+            misses.append(min(abs(_excess(failure, plain)), 6.0))
             if misses[-1] > 1:
-                misses[-1] = min(misses[-1], abs(_excess(witness, _error(inquiry, witness, fit, 0))))
+                misses[-1] = min(misses[-1], abs(_excess(failure, _error(context, failure, fit, 0))))
             if sum(misses) > 2 * len(misses) + 2:
                 break
         else:

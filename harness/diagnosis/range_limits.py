@@ -22,7 +22,7 @@ _SHARP, _GRADUAL, _UNJUDGED = 1 / 128, 1 / 2, 1
 
 @dataclass(frozen=True)
 class Limit:
-    """Where a kernel stops being right, in one direction of one dial.
+    """Where a kernel stops being right, in one direction of one axis.
 
     Attributes:
         side: "ceiling" or "floor".
@@ -66,7 +66,7 @@ class Limit:
 
 @dataclass(frozen=True)
 class AxisLimits:
-    """One dial, turned both ways. It has no limits if the kernel is not right at its `start`."""
+    """One axis, turned both ways. It has no limits if the kernel is not right at its `start`."""
 
     dial: ScaleAxis
     start: Reading
@@ -79,9 +79,9 @@ class AxisLimits:
         return [limit for limit in (self.ceiling, self.floor) if limit]
 
 
-def dials_of(op: Op) -> tuple[ScaleAxis, ...]:
-    if op.dials:
-        return op.dials
+def scale_axes_of(op: Op) -> tuple[ScaleAxis, ...]:
+    if op.scale_axes:
+        return op.scale_axes
     plain = (case for case in op.cases() if case.kind == "ordinary" and not case.options)
     ordinary = min(plain, key=lambda case: case.work)
     return tuple(scaling(replace(ordinary, name=name, golden=False), name) for name in op.arrays)
@@ -91,66 +91,66 @@ def find_limits(
     subject: Subject,
     dtype: str,
     seed: int,
-    dials: Sequence[ScaleAxis] | None = None,
+    axes: Sequence[ScaleAxis] | None = None,
     *,
     progress: Callable[[Collection[Sweep]], Iterable[Sweep]] = iter,
     strict: bool = False,
 ) -> list[AxisLimits]:
-    """A AxisLimits for each of `dials`, or of the op's. Each dial's right answers help to name the others' sites."""
-    gauges = [
-        Sweep(subject, dial, subject.fitted(dial.case).build(dtype, seed), strict=strict)
-        for dial in dials or dials_of(subject.op)
+    """A AxisLimits for each of `axes`, or of the op's. Each axis's right answers help to name the others' sites."""
+    sweeps = [
+        Sweep(subject, axis, subject.fitted(axis.case).build(dtype, seed), strict=strict)
+        for axis in axes or scale_axes_of(subject.op)
     ]
-    found = [_limits(gauge, _DIRECTIONS) for gauge in progress(gauges)]
-    sweeps = []
-    for gauge, limits in zip(gauges, found, strict=True):
-        explained = [_explained(limit, gauge, gauges) for limit in limits]
-        readings = tuple(reading for _, reading in sorted(gauge.readings.items()))
-        sweeps.append(AxisLimits(gauge.dial, gauge.read(1.0), readings, *explained))
-    return sweeps
+    found = [_limits(sweep, _DIRECTIONS) for sweep in progress(sweeps)]
+    results = []
+    for sweep, limits in zip(sweeps, found, strict=True):
+        explained = [_explained(limit, sweep, sweeps) for limit in limits]
+        readings = tuple(reading for _, reading in sorted(sweep.readings.items()))
+        results.append(AxisLimits(sweep.axis, sweep.read(1.0), readings, *explained))
+    return results
 
 
 def first_fault(subject: Subject, dtype: str, seed: int) -> Limit | None:
     """The first limit that is a fault, at a fraction of the cost of finding them all."""
-    dials = dials_of(subject.op)
-    gauges = [Sweep(subject, dial, subject.fitted(dial.case).build(dtype, seed)) for dial in dials]
-    for side, gauge in product(_DIRECTIONS, gauges):
-        if (limits := _limits(gauge, [side])) and limits[0].is_fault:
-            for other in gauges:
-                other.hasty = other is not gauge
+    axes = scale_axes_of(subject.op)
+    sweeps = [Sweep(subject, axis, subject.fitted(axis.case).build(dtype, seed)) for axis in axes]
+    for side, sweep in product(_DIRECTIONS, sweeps):
+        if (limits := _limits(sweep, [side])) and limits[0].is_fault:
+            for other in sweeps:
+                other.hasty = other is not sweep
                 _limits(other, _DIRECTIONS if other.hasty else ())
-            return _explained(limits[0], gauge, gauges)
+            return _explained(limits[0], sweep, sweeps)
     return None
 
 
-def _limits(gauge: Sweep, sides: Iterable[str]) -> list[Limit]:
-    start = next((reading for reading in map(gauge.read, _STARTS) if reading.right), None)
-    return [_limit(gauge, side, start) for side in sides] if start else []
+def _limits(sweep: Sweep, sides: Iterable[str]) -> list[Limit]:
+    start = next((reading for reading in map(sweep.read, _STARTS) if reading.right), None)
+    return [_limit(sweep, side, start) for side in sides] if start else []
 
 
-def _explained(limit: Limit, gauge: Sweep, gauges: Sequence[Sweep]) -> Limit:
+def _explained(limit: Limit, sweep: Sweep, sweeps: Sequence[Sweep]) -> Limit:
     if not limit.beyond.wrong:
         return limit
     # Another option, such as a soft cap, may send a site's values down another path.
-    alike = [other for other in gauges if other.start.options.keys() == gauge.start.options.keys()]
+    alike = [other for other in sweeps if other.start.options.keys() == sweep.start.options.keys()]
     evidence = [reading for other in alike for reading in other.readings.values()]
-    suspects = find_suspects(gauge, limit.within, limit.beyond, evidence, dials_of(gauge.subject.op))
+    suspects = find_suspects(sweep, limit.within, limit.beyond, evidence, scale_axes_of(sweep.subject.op))
     return replace(limit, suspects=tuple(suspects))
 
 
-def _limit(gauge: Sweep, side: str, start: Reading) -> Limit:
+def _limit(sweep: Sweep, side: str, start: Reading) -> Limit:
     """The last right reading on the way out from `start`, and the next."""
     within = start
     for octaves in _LADDER:
-        if not (beyond := gauge.read(start.scale * 2.0 ** (_DIRECTIONS[side] * octaves))).right:
+        if not (beyond := sweep.read(start.scale * 2.0 ** (_DIRECTIONS[side] * octaves))).right:
             break
         within = beyond
     else:
-        return Limit(gauge.dial, side, within, Reading(within.scale, Verdict.INCONCLUSIVE, "the search ends"))
+        return Limit(sweep.axis, side, within, Reading(within.scale, Verdict.INCONCLUSIVE, "the search ends"))
     while abs(math.log2(beyond.scale / within.scale)) > _resolution(beyond) * 1.001:
-        middle = gauge.read(math.sqrt(within.scale * beyond.scale))
+        middle = sweep.read(math.sqrt(within.scale * beyond.scale))
         within, beyond = (middle, beyond) if middle.right else (within, middle)
-    return Limit(gauge.dial, side, within, beyond)
+    return Limit(sweep.axis, side, within, beyond)
 
 
 def _resolution(beyond: Reading) -> float:

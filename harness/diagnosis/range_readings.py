@@ -20,7 +20,7 @@ _FEW_DRAWS = 2
 
 @dataclass(frozen=True)
 class Reading:
-    """One setting of a dial.
+    """One scale along an axis.
 
     Attributes:
         verdict: As `check` would give it: a wrong answer is inconclusive where the default precision allows an
@@ -54,7 +54,7 @@ class Reading:
 
 @dataclass
 class Sweep:
-    """Turns one dial from the call `start`, and keeps the readings.
+    """Scales one axis from the call `start`, and keeps the readings.
 
     Attributes:
         hasty: Leave inconclusive whatever is not plainly right, which is much cheaper near a limit.
@@ -62,7 +62,7 @@ class Sweep:
     """
 
     subject: Subject
-    dial: ScaleAxis
+    axis: ScaleAxis
     start: Call
     hasty: bool = False
     strict: bool = True
@@ -70,7 +70,7 @@ class Sweep:
 
     def call(self, scale: float) -> Call:
         with np.errstate(over="ignore", invalid="ignore"):
-            return self.dial.turn(self.start, scale)
+            return self.axis.at_scale(self.start, scale)
 
     def read(self, scale: float) -> Reading:
         if scale not in self.readings:

@@ -1,6 +1,6 @@
 """Which intermediate gives out at a limit.
 
-Every site that the dial moves is a suspect. A site is cleared by a call that the kernel gets right although that site
+Every site that the axis moves is a suspect. A site is cleared by a call that the kernel gets right although that site
 is as far out as in the failing call. Whatever no call clears is reported, so several names mean "cannot tell".
 """
 
@@ -55,10 +55,10 @@ class Suspect(NamedTuple):
 
 
 def find_suspects(
-    gauge: Sweep, right: Reading, wrong: Reading, evidence: Iterable[Reading], dials: Sequence[ScaleAxis]
+    sweep: Sweep, right: Reading, wrong: Reading, evidence: Iterable[Reading], axes: Sequence[ScaleAxis]
 ) -> list[Suspect]:
-    """The suspects between two neighbouring readings of `gauge` that neither `evidence` nor aimed calls clear."""
-    inward = gauge.read(wrong.scale * (0.5 if wrong.scale > right.scale else 2))
+    """The suspects between two neighbouring readings of `sweep` that neither `evidence` nor aimed calls clear."""
+    inward = sweep.read(wrong.scale * (0.5 if wrong.scale > right.scale else 2))
     if not (wrong.peaks and right.peaks and inward.peaks):
         return []
     suspects = [
@@ -67,22 +67,22 @@ def find_suspects(
         if (before := inward.peaks.get(name)) and not 1 / _MOVED < peak / before < _MOVED
     ]
 
-    witnesses = [reading for reading in evidence if _is_witness(reading, wrong)]
+    telling = [reading for reading in evidence if _is_telling(reading, wrong)]
     blurs = {True: _OVERFLOW_BLUR, False: _UNDERFLOW_BLUR}
-    suspects = [s for s in suspects if not any(s.is_cleared_by(x, blurs[s.grows]) for x in witnesses)] or suspects
+    suspects = [s for s in suspects if not any(s.is_cleared_by(x, blurs[s.grows]) for x in telling)] or suspects
 
-    left, failing = suspects, gauge.call(wrong.scale)
-    for dial, scale in product(dials, _AIMS):
+    left, failing = suspects, sweep.call(wrong.scale)
+    for axis, scale in product(axes, _AIMS):
         if len(suspects) <= 1 or not left:
             break
-        reading = Sweep(gauge.subject, dial, failing, hasty=True).read(scale)
-        if _is_witness(reading, wrong):
+        reading = Sweep(sweep.subject, axis, failing, hasty=True).read(scale)
+        if _is_telling(reading, wrong):
             left = [suspect for suspect in left if not suspect.is_cleared_by(reading, 1 / _SAME)]
     # If each is cleared in turn, their errors pass the budget only together.
     suspects = left or suspects
     return [suspect for suspect in suspects if suspect.landmark] or suspects
 
 
-def _is_witness(reading: Reading, wrong: Reading) -> bool:
+def _is_telling(reading: Reading, wrong: Reading) -> bool:
     """A pass under a much wider budget than the failing call's shows nothing."""
     return reading.right and reading.nmse_limit <= 16 * wrong.nmse_limit

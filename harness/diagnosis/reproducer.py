@@ -59,17 +59,17 @@ _DIALECTS = {
 }
 
 
-def reproduce(witnesses: Sequence[Failure]) -> str:
+def reproduce(failures: Sequence[Failure]) -> str:
     """The script for the plainest of these failures that one call shows."""
-    if not witnesses:
+    if not failures:
         raise UsageError("there is no such failure to reproduce")
-    if witnesses[0].inquiry.subject.framework not in _DIALECTS:
+    if failures[0].context.subject.framework not in _DIALECTS:
         raise UsageError("a reproducer is a Python script, and this kernel is a program; use the rerun command")
     found: list[Shrunk] = []
     calls = 0
-    for witness in sorted(varied(witnesses, 2 * _TRIES), key=obscurity)[:_TRIES]:
+    for failure in sorted(varied(failures, 2 * _TRIES), key=obscurity)[:_TRIES]:
         with np.errstate(all="ignore"):
-            shrunk = shrink(witness, MOST_CALLS - calls)
+            shrunk = shrink(failure, MOST_CALLS - calls)
         if shrunk and shrunk.check not in ("type", "dtype"):
             found.append(shrunk)
             calls += shrunk.calls
@@ -83,8 +83,8 @@ def reproduce(witnesses: Sequence[Failure]) -> str:
 
 
 def _script(shrunk: Shrunk) -> str:
-    inquiry, call = shrunk.witness.inquiry, shrunk.call
-    subject, dialect = inquiry.subject, _DIALECTS[inquiry.subject.framework]
+    context, call = shrunk.failure.context, shrunk.call
+    subject, dialect = context.subject, _DIALECTS[context.subject.framework]
     given, interface = subject.op.to_kernel(call, subject.conventions), subject.executor.interface
     body = [line for name, x in given.tensors.items() for line in _array(subject, name, x, call.layouts.get(name))]
     keywords = {name: name if name in given.tensors else repr(x) for name, x in given.options.items()}
@@ -157,15 +157,15 @@ def _literal(values: Iterable[Any]) -> str:
 
 def _assertion(shrunk: Shrunk, dialect: _Dialect) -> list[str]:
     """Holds for a right kernel and fails for this one. It looks at the worst row, or at all if no one row is wrong."""
-    inquiry, call = shrunk.witness.inquiry, shrunk.call
-    op, conventions = inquiry.subject.op, inquiry.subject.conventions
-    specs, outputs = op.outputs(call), inquiry.run(call)
+    context, call = shrunk.failure.context, shrunk.call
+    op, conventions = context.subject.op, context.subject.conventions
+    specs, outputs = op.outputs(call), context.run(call)
     # The change of layout is its own inverse.
     shapes = [x.shape for x in op.from_kernel(tuple(np.empty(spec.shape, bool) for spec in specs), conventions)]
     if outputs is None:
         return [f"assert tuple({spec.name}.shape) == {shape}" for spec, shape in zip(specs, shapes, strict=True)]
     settled, outputs = op.interpret(call, outputs, conventions)
-    comparisons = inquiry.expectation(settled).compare(outputs)
+    comparisons = context.expectation(settled).compare(outputs)
 
     def wrongness(index: int) -> Array:
         target, output, _, budget = comparisons[index]

@@ -30,7 +30,7 @@ _SIMPLER: tuple[Callable[[Array], Array], ...] = (
 class Shrunk:
     """The smallest call so far, and the check that it fails."""
 
-    witness: Failure
+    failure: Failure
     case: Case
     call: Call
     check: str | None = None
@@ -44,7 +44,7 @@ class Shrunk:
     def failure(self, call: Call) -> tuple[str | None, float]:
         """Which check one call fails, and by what ratio if that is a budget."""
         self.calls += 1
-        result = examine_call(self.witness.inquiry.subject, call).result()
+        result = examine_call(self.failure.context.subject, call).result()
         if result.check is None:
             return None, 0.0
         return ("nmse" if result.check in _OVER_BUDGET else result.check), result.ratio or np.inf
@@ -54,7 +54,7 @@ class Shrunk:
             return False
         if self.check == "exact":  # That is the case's claim, which holds only for its own inputs.
             self.calls += 1
-            record = self.witness.inquiry.examine(case)
+            record = self.failure.context.examine(case)
             call, check, ratio = record.call, record.result().check, np.inf
         else:
             check, ratio = self.failure(call)
@@ -64,26 +64,26 @@ class Shrunk:
         return False
 
 
-def shrink(witness: Failure, most_calls: int = MOST_CALLS) -> Shrunk | None:
+def shrink(failure: Failure, most_calls: int = MOST_CALLS) -> Shrunk | None:
     """None if no single call shows the failure plainly."""
-    best = Shrunk(witness, replace(witness.case, golden=False), witness.call, most_calls=most_calls)
-    best.check, ratio = best.failure(witness.call)
+    best = Shrunk(failure, replace(failure.case, golden=False), failure.call, most_calls=most_calls)
+    best.check, ratio = best.failure(failure.call)
     if best.check in (None, "bias"):
-        if witness.repeated.result().check != "exact":
+        if failure.repeated.result().check != "exact":
             return None
         best.check = "exact"
     least = min(ratio / 2, _CLEAR_RATIO)
 
     def attempt(case: Case) -> bool:
-        call = witness.inquiry.build(case)
+        call = failure.context.build(case)
         layouts = {name: view for name, view in best.call.layouts.items() if call and name in call.tensors}
         return best.accept(case, call and replace(call, layouts=layouts), least)
 
     if best.check != "exact":
-        for name in witness.call.layouts:
+        for name in failure.call.layouts:
             fewer = {other: view for other, view in best.call.layouts.items() if other != name}
             best.accept(best.case, replace(best.call, layouts=fewer), least)
-        for name in witness.case.options:
+        for name in failure.case.options:
             attempt(replace(best.case, options={key: x for key, x in best.case.options.items() if key != name}))
     # Some sizes are tied to others, as heads are, so a second pass finds more.
     for name in 2 * best.case.sizes._fields:
@@ -114,7 +114,7 @@ def _shrink_size(size: Any, attempt: Callable[[Any], bool]) -> None:
 
 def _simplified(best: Shrunk, name: str) -> Iterator[Call]:
     """Simpler values for one array, of those that stay within its own bounds or at zero, and leave one right answer."""
-    inquiry, x = best.witness.inquiry, best.call.wide(name)
+    context, x = best.failure.context, best.call.wide(name)
     for simplify in _SIMPLER:
         with np.errstate(invalid="ignore"):
             simpler = np.where(np.isfinite(x), simplify(x), x)
@@ -122,7 +122,7 @@ def _simplified(best: Shrunk, name: str) -> Iterator[Call]:
             return
         call = best.call.with_(**{name: simpler})
         # A gate that must not be positive stays so, and equal logits would make the expected output a matter of choice.
-        zeros = tuple(np.zeros(spec.shape) for spec in inquiry.subject.op.outputs(call))
+        zeros = tuple(np.zeros(spec.shape) for spec in context.subject.op.outputs(call))
         is_valid = np.nanmax(x) > 0 or not np.nanmax(simpler) > 0
-        if is_valid and not inquiry.subject.op.interpret(call, zeros, inquiry.subject.conventions)[0].hints:
+        if is_valid and not context.subject.op.interpret(call, zeros, context.subject.conventions)[0].hints:
             yield call

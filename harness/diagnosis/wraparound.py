@@ -10,20 +10,20 @@ _NARROW_INDICES = {1 << 15: "a signed 16-bit", 1 << 16: "an unsigned 16-bit", 1 
 _NEAR = 0.01
 
 
-def wraparound(inquiry: DiagnosisContext, witness: Failure) -> Cause | None:
+def wraparound(context: DiagnosisContext, failure: Failure) -> Cause | None:
     """This goes by the case's own procedure, which for some long inputs costs far less than a budget."""
-    case = witness.case
-    if case.kind != "index-overflow" or witness.repeated.result().verdict is not Verdict.FAIL:
+    case = failure.case
+    if case.kind != "index-overflow" or failure.repeated.result().verdict is not Verdict.FAIL:
         return None
     failing, name = max((size, name) for name, size in case.sizes._asdict().items() if isinstance(size, int))
-    passing, result = failing // 8, witness.result
-    if not passing or inquiry.build(case.resized(**{name: passing})) is None:
+    passing, result = failing // 8, failure.result
+    if not passing or context.build(case.resized(**{name: passing})) is None:
         return None
-    if inquiry.judge(case.resized(**{name: passing})).verdict is not Verdict.PASS:
+    if context.judge(case.resized(**{name: passing})).verdict is not Verdict.PASS:
         return None
     while failing - passing > 1:
         middle = (passing + failing) // 2
-        found = inquiry.judge(case.resized(**{name: middle}))
+        found = context.judge(case.resized(**{name: middle}))
         if found.verdict is Verdict.FAIL:
             failing, result = middle, found
         else:

@@ -80,13 +80,13 @@ class Op(ABC):
     #: What `goldref bench` times; it skips an op that has none.
     benchmark: ClassVar[Benchmark | None] = None
     #: How to search for a kernel's range, the most telling first. Without any, each array is scaled in turn.
-    dials: ClassVar[tuple[ScaleAxis, ...]] = ()
+    scale_axes: ClassVar[tuple[ScaleAxis, ...]] = ()
 
     #: For diagnosis: known ways to misread the op, and changes to a call that cure known faults.
     misreadings: ClassVar[tuple[Hypothesis, ...]] = ()
     remedies: ClassVar[tuple[Hypothesis, ...]] = ()
     #: For `goldref.probe`: ways to pass chosen numbers through the kernel.
-    channels: ClassVar[tuple[BitProbe, ...]] = ()
+    bit_probes: ClassVar[tuple[BitProbe, ...]] = ()
 
     @abstractmethod
     def outputs(self, call: Call) -> tuple[OutputSpec, ...]:

@@ -1,4 +1,4 @@
-"""A dial: ordinary inputs of an op, and one way of pushing them towards the ends of a number format."""
+"""A scale axis: ordinary inputs of an op, and one way of pushing them towards the ends of a number format."""
 
 from collections.abc import Callable
 from typing import NamedTuple
@@ -7,20 +7,20 @@ from goldref.ops.call import Call
 from goldref.ops.case import Case
 
 #: The call at a positive scale, where 1 is ordinary.
-Turn = Callable[[Call, float], Call]
+Scaler = Callable[[Call, float], Call]
 
 
 class ScaleAxis(NamedTuple):
-    """Dials should move the op's sites in different proportions, since that is what tells the sites apart.
+    """Axes should move the op's sites in different proportions, since that is what tells the sites apart.
 
     Attributes:
         meaning: What is done to the inputs at scale s, such as "q * s, k / s".
-        turn: Must accept the call of any other dial of the op.
+        at_scale: Must accept the call of any other axis of the op.
     """
 
     case: Case
     meaning: str
-    turn: Turn
+    at_scale: Scaler
     #: Its name, if that is not its case's.
     label: str = ""
 
@@ -29,7 +29,7 @@ class ScaleAxis(NamedTuple):
         return self.label or self.case.name
 
     def on(self, case: Case) -> "ScaleAxis":
-        """The same dial, for other inputs."""
+        """The same axis, for other inputs."""
         return self._replace(case=case, label=self.name)
 
 
@@ -42,9 +42,11 @@ def scaling(
 ) -> ScaleAxis:
     """Multiplies the arrays named by the scale, and divides those `against` them by it."""
 
-    def turn(call: Call, scale: float) -> Call:
+    def at_scale(call: Call, scale: float) -> Call:
         for name in (*names, *against):
             call = multiply(call, name, scale if name in names else 1 / scale)
         return call
 
-    return ScaleAxis(case, ", ".join([*(f"{name} * s" for name in names), *(f"{name} / s" for name in against)]), turn)
+    return ScaleAxis(
+        case, ", ".join([*(f"{name} * s" for name in names), *(f"{name} / s" for name in against)]), at_scale
+    )

@@ -81,30 +81,30 @@ def probe(
 
 def _measure(subject: Subject, dtype: str, sizes: Mapping[str, int] | None) -> Probe:
     op = subject.op.name
-    if not (channels := subject.op.channels):
+    if not (probes := subject.op.bit_probes):
         raise UsageError(f"{op} passes no number through unchanged, so it cannot be probed. {_ADVICE}")
     if sizes:
-        channels = tuple(x._replace(starts=(*x.starts, resized(x.starts[0], sizes))) for x in channels)
-    inquiry = DiagnosisContext(subject, dtype, seed=0)
+        probes = tuple(x._replace(starts=(*x.starts, resized(x.starts[0], sizes))) for x in probes)
+    context = DiagnosisContext(subject, dtype, seed=0)
     operands, sums, results = {}, [], []
     with np.errstate(all="ignore"):
-        for channel in with_progress(channels, "probing"):
-            if operand := measure_operand(inquiry, channel):
-                operands[channel.name] = operand
-                sums.append(measure_accumulator(inquiry, channel))
-                results.append(measure_result(inquiry, channel))
+        for probe in with_progress(probes, "probing"):
+            if operand := measure_operand(context, probe):
+                operands[probe.name] = operand
+                sums.append(measure_accumulator(context, probe))
+                results.append(measure_result(context, probe))
     if not operands:
-        raise UsageError(f"{subject.name} cannot be probed in {dtype}: {_obstacle(inquiry, channels[0])}. {_ADVICE}")
+        raise UsageError(f"{subject.name} cannot be probed in {dtype}: {_obstacle(context, probes[0])}. {_ADVICE}")
     narrowest = min(filter(None, sums), key=lambda x: (x.bits or np.inf, x.rounding != "truncate"), default=None)
     unmeasured = tuple(name for name in subject.op.arrays if name not in operands)
     result_bits = min(filter(None, results), default=None)
     return Probe(op, subject.name, dtype, operands, narrowest, result_bits, unmeasured, subject.caveats)
 
 
-def _obstacle(inquiry: DiagnosisContext, channel: BitProbe) -> str:
+def _obstacle(context: DiagnosisContext, probe: BitProbe) -> str:
     try:
-        if call := lines_of(inquiry, channel)[0].call(1.0):
-            inquiry.subject.run(call)
+        if call := lines_of(context, probe)[0].call(1.0):
+            context.subject.run(call)
     except (FailureError, UnsupportedError) as error:
         return str(error)
     return "it does not return even a number of 3 bits unchanged"

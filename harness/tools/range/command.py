@@ -15,7 +15,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     add = parser.add_argument
     add("--scales", nargs="+", type=float, default=SCALES, metavar="S", help="the table's (default: 1 30 100 300 1000)")
     add("--dial", action="append", metavar="NAME", help="a way of scaling the inputs (default: all that the op has)")
-    add("--case", metavar="NAME", help="scale this case's inputs, along the first dial unless others are named")
+    add("--case", metavar="NAME", help="scale this case's inputs, along the first --dial, or the op's first")
     add("--no-search", action="store_true", help="give the table alone")
     add_outputs(parser, "json", "plot")
 

@@ -8,7 +8,7 @@ from numbers import Real
 from typing import Unpack
 
 from goldref.declare import Declarations, KernelLike, loaded
-from goldref.diagnosis.range_limits import AxisLimits, Limit, dials_of, find_limits
+from goldref.diagnosis.range_limits import AxisLimits, Limit, find_limits, scale_axes_of
 from goldref.diagnosis.range_readings import Reading, Sweep
 from goldref.errors import UsageError, require_choice
 from goldref.judge.subject import Subject
@@ -27,9 +27,9 @@ class Range:
     """What `measure_range` returns.
 
     Attributes:
-        dial: The one that `rows` turn.
+        dial: The scale axis that `rows` follow.
         rows: One reading for each scale that was asked for.
-        sweeps: The search along each dial, starting with `dial`; none if there was no search.
+        sweeps: The search along each axis, starting with `dial`; none if there was no search.
     """
 
     subject: Subject
@@ -120,9 +120,9 @@ def measure_range(
     """Tabulate a kernel at several input scales, then bisect for its ceiling and floor and name what gives out there.
 
     Args:
-        scales: The rows of the table, along the first dial.
-        dials: The op's ways of scaling its inputs, by name. By default all of them, or with `case` only the first.
-        case: The name of a case whose inputs are scaled, in place of each dial's own small ones.
+        scales: The rows of the table, along the first scale axis.
+        dials: The op's scale axes, by name. By default all of them, or with `case` only the first.
+        case: The name of a case whose inputs are scaled, in place of each axis's own small ones.
         sizes: Other sizes for the inputs, such as {"H": 2048}.
         search: Whether to bisect, or give the table alone.
         strict: As for `goldref.check`.
@@ -135,22 +135,22 @@ def measure_range(
     if not scales or not all(isinstance(scale, Real) and 0 < float(scale) < math.inf for scale in scales):
         raise UsageError(f"scales is {scales!r}; give one or more positive, finite numbers")
     with loaded(op, kernel, **declarations) as subject:
-        chosen = _choose_dials(subject.op, dials, case, sizes or {})
-        gauge = Sweep(subject, chosen[0], subject.fitted(chosen[0].case).build(dtype, seed), strict=strict)
-        rows = tuple(gauge.read(float(scale)) for scale in with_progress(scales, "scales"))
+        chosen = _choose_axes(subject.op, dials, case, sizes or {})
+        sweep = Sweep(subject, chosen[0], subject.fitted(chosen[0].case).build(dtype, seed), strict=strict)
+        rows = tuple(sweep.read(float(scale)) for scale in with_progress(scales, "scales"))
         if all(row.verdict is Verdict.UNSUPPORTED and not row.wrong for row in rows):
             raise UsageError(
                 f"{subject.name} cannot take these inputs: {rows[0].message}. Choose others, or other sizes."
             )
-        progress = partial(with_progress, description="dials")
+        progress = partial(with_progress, description="scale axes")
         sweeps = find_limits(subject, dtype, seed, chosen, progress=progress, strict=strict) if search else []
-    return Range(subject, dtype, seed, chosen[0], str(gauge.start), rows, tuple(sweeps))
+    return Range(subject, dtype, seed, chosen[0], str(sweep.start), rows, tuple(sweeps))
 
 
-def _choose_dials(
+def _choose_axes(
     op: Op, names: str | Sequence[str] | None, case: str | None, sizes: Mapping[str, int]
 ) -> list[ScaleAxis]:
-    offered = {dial.name: dial for dial in dials_of(op)}
+    offered = {axis.name: axis for axis in scale_axes_of(op)}
     names = [names] if isinstance(names, str) else names or list(offered)[: 1 if case else None]
     for name in names:
         require_choice(f"{op.name} dial", name, offered)

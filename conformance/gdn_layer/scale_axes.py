@@ -6,7 +6,7 @@ from goldref.ops.scale_axis import scaling
 
 _case = CaseMaker("gdn_layer", f.normal, f.Sizes(T=6, Hk=1, Hv=2, V=16))
 
-DIALS = (
+SCALE_AXES = (
     scaling(_case("conv"), "w_conv"),
     scaling(_case("projection"), "w_qkvz"),
     scaling(_case("x-against-weights"), "x", against=("w_qkvz", "w_ba")),

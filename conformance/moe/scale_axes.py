@@ -18,7 +18,7 @@ def _shifting_logits(name: str, sign: int) -> ScaleAxis:
     )
 
 
-DIALS = (
+SCALE_AXES = (
     _scaling(_case("x"), "x"),
     _scaling(_case("x-against-weights"), "x", against=("w_gate", "w_up")),
     _scaling(_case("gate"), "w_gate", against=("w_down",)),

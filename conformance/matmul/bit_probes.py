@@ -30,4 +30,4 @@ def _through_b(draw: Draw, s: Sizes, terms: Array) -> Call:
     return Call(draw.dtype, {"a": draw.cast(np.ones(s.a)), "b": draw.cast(np.broadcast_to(terms[:, None], s.b))})
 
 
-CHANNELS = (BitProbe("a", _STARTS, "K", _through_a), BitProbe("b", _STARTS, "K", _through_b))
+BIT_PROBES = (BitProbe("a", _STARTS, "K", _through_a), BitProbe("b", _STARTS, "K", _through_b))

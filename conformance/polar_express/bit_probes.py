@@ -16,4 +16,4 @@ def _through_x(draw: Draw, s: Sizes, terms: Array) -> Call:
     return Call(draw.dtype, {"x": draw.cast(np.full(s.x, terms[0]))}, options)
 
 
-CHANNELS = (BitProbe("x", (Sizes(M=4, N=8, steps=1), Sizes(M=64, N=64, steps=1)), None, _through_x),)
+BIT_PROBES = (BitProbe("x", (Sizes(M=4, N=8, steps=1), Sizes(M=64, N=64, steps=1)), None, _through_x),)

@@ -20,7 +20,7 @@ def _shifting_scores(name: str, sign: int) -> ScaleAxis:
     return ScaleAxis(_case(name), f"scores {'+' if sign > 0 else '-'} s", shifted)
 
 
-DIALS = (
+SCALE_AXES = (
     scaling(_case("qk"), "q", "k"),
     scaling(_case("v"), "v"),
     scaling(_case("flat-v", f.nearly_flat), "v"),

@@ -20,4 +20,4 @@ def _through(name: str, draw: Draw, s: Sizes, terms: Array) -> Call:
     return normal(draw, s).with_(**arrays | {name: arrays[name] * terms[0]}, scale=1.0)
 
 
-CHANNELS = tuple(BitProbe(name, _STARTS, None, partial(_through, name)) for name in "qv")
+BIT_PROBES = tuple(BitProbe(name, _STARTS, None, partial(_through, name)) for name in "qv")

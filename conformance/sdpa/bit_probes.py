@@ -29,4 +29,4 @@ def _through_v(draw: Draw, s: Sizes, terms: Array) -> Call:
     return Call(draw.dtype, {name: draw.cast(x) for name, x in arrays.items()}, {"scale": 1.0})
 
 
-CHANNELS = (BitProbe("v", _STARTS, "Lk", _through_v),)
+BIT_PROBES = (BitProbe("v", _STARTS, "Lk", _through_v),)

@@ -10,7 +10,7 @@ from goldref.ops.scale_axis import scaling
 _case = CaseMaker("matmul", f.normal, f.Sizes(M=16, N=16, K=32))
 _scaling = partial(scaling, multiply=multiplier("b"))
 
-DIALS = (
+SCALE_AXES = (
     _scaling(_case("a"), "a"),
     _scaling(_case("b"), "b"),
     _scaling(_case("both"), "a", "b"),

@@ -6,7 +6,7 @@ from goldref.ops.scale_axis import scaling
 
 _case = CaseMaker("delta_rule", f.normal, f.Sizes(T=12, Hk=1, Hv=1, K=16, V=16))
 
-DIALS = (
+SCALE_AXES = (
     scaling(_case("v"), "v"),
     scaling(_case("q"), "q"),
     scaling(_case("v-against-q"), "v", against=("q",)),

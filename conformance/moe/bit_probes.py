@@ -21,4 +21,4 @@ def _through_w_down(draw: Draw, s: Sizes, terms: Array) -> Call:
     return Call(draw.dtype, arrays, {"top_k": s.top_k})
 
 
-CHANNELS = (BitProbe("w_down", _STARTS, "I", _through_w_down),)
+BIT_PROBES = (BitProbe("w_down", _STARTS, "I", _through_w_down),)
