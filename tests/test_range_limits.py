@@ -5,8 +5,9 @@ import pytest
 
 from goldref.conformance.matmul.op import Matmul
 from goldref.declare import declare
-from goldref.diagnosis.range_limits import find_limits, first_fault, scale_axes_of
+from goldref.diagnosis.range_limits import find_limits, first_fault
 from goldref.judge.verdict import Verdict
+from goldref.ops.op import Op
 from goldref.reference.precision import Precision
 
 from .subjects.faults import FAULTS
@@ -77,9 +78,9 @@ def test_a_declared_ceiling_is_still_measured_but_is_no_fault():
 
 def test_an_op_without_scale_axes_has_each_array_scaled():
     class Bare(Matmul):
-        scale_axes = ()
+        scale_axes = Op.scale_axes
 
-    first, second = scale_axes_of(Bare())
+    first, second = Bare().scale_axes
     call = first.case.build("float32", 0)
     assert (first.meaning, second.meaning) == ("a * s", "b * s")
     assert np.array_equal(second.at_scale(call, 4.0)["b"], 4 * call["b"])

@@ -16,37 +16,34 @@ _PIECE = 16
 _FEW_CHUNKS = 600
 
 
-def _misread_arguments(call: Call) -> Iterator[tuple[str, str, Call]]:
+def _misread_arguments(call: Call) -> Iterator[tuple[str, str, str, Call]]:
     q, k, g = call.wide("q"), call.wide("k"), call.wide("g")
-    yield (
-        "ignored-option",
-        "scale is ignored: the output is right for 1 / sqrt(K)",
-        call.with_(scale=q.shape[-1] ** -0.5),
-    )
-    yield "convention", "it takes beta before g", call.with_(g=call["beta"], beta=call["g"])
-    yield "convention", "it takes g as a base-2 logarithm", call.unrounded(g=g * np.log(2))
-    yield "convention", "it applies a sigmoid to beta", call.unrounded(beta=1 / (1 + np.exp(-call.wide("beta"))))
-    yield "ignored-option", "g is ignored: nothing decays", call.unrounded(g=0 * g)
-    yield "ignored-option", "beta is ignored: the output is right for 1", call.unrounded(beta=np.ones(g.shape))
+    usual = call.with_(scale=q.shape[-1] ** -0.5)
+    yield "ignored-option", "scale is ignored", "the output is right for 1 / sqrt(K)", usual
+    yield "convention", "it takes beta before g", "", call.with_(g=call["beta"], beta=call["g"])
+    yield "convention", "it takes g as a base-2 logarithm", "", call.unrounded(g=g * np.log(2))
+    yield "convention", "it applies a sigmoid to beta", "", call.unrounded(beta=1 / (1 + np.exp(-call.wide("beta"))))
+    yield "ignored-option", "g is ignored", "nothing decays", call.unrounded(g=0 * g)
+    yield "ignored-option", "beta is ignored", "the output is right for 1", call.unrounded(beta=np.ones(g.shape))
     for name in ("bfloat16", "float16"):
         rounded = np.log(FORMATS[name].round(np.exp(g)) + 1e-300)
-        yield "precision", f"the decay exp(g) is held in {name}", call.unrounded(g=rounded)
+        yield "precision", f"the decay exp(g) is held in {name}", "", call.unrounded(g=rounded)
     if call.options.get("l2norm"):
         plain = call.without("l2norm")
 
         def unit(x: np.ndarray, epsilon: float = L2_EPSILON) -> np.ndarray:
             return x / np.sqrt((x * x).sum(axis=-1, keepdims=True) + epsilon)
 
-        yield "ignored-option", "l2norm is applied to k but not to q", plain.unrounded(k=unit(k))
-        yield "ignored-option", "l2norm is applied to q but not to k", plain.unrounded(q=unit(q))
+        yield "ignored-option", "l2norm is applied to k but not to q", "", plain.unrounded(k=unit(k))
+        yield "ignored-option", "l2norm is applied to q but not to k", "", plain.unrounded(q=unit(q))
         for epsilon in (1e-5, 1e-8, 1e-12, 0.0):
             text = f"the epsilon under its L2 norm's root is {epsilon:g}, not {L2_EPSILON:g}"
-            yield "convention", text, plain.unrounded(q=unit(q, epsilon), k=unit(k, epsilon))
+            yield "convention", text, "", plain.unrounded(q=unit(q, epsilon), k=unit(k, epsilon))
 
 
 def misreadings(call: Call, outputs: Outputs, run: Run) -> Iterator[Experiment]:
-    for kind, text, misread in _misread_arguments(call):
-        yield Experiment(kind, text, misread, outputs)
+    for kind, claim, variant, misread in _misread_arguments(call):
+        yield Experiment(kind, claim, misread, outputs, variant)
     out, state = outputs
     as_values_by_keys = state.mT.shape
     if "initial_state" in call.options:
@@ -58,18 +55,19 @@ def misreadings(call: Call, outputs: Outputs, run: Run) -> Iterator[Experiment]:
 def remedies(call: Call, outputs: Outputs, run: Run) -> Iterator[Experiment]:
     batch, tokens = call["q"].shape[:2]
     if "cu_seqlens" in call.options:
-        text = "packed sequences are not independent: each is right when it is run alone"
-        yield Experiment("state", text, call, separately(run, call))
+        claim, variant = "packed sequences are not independent", "each is right when it is run alone"
+        yield Experiment("state", claim, call, separately(run, call), variant)
     if "initial_state" in call.options:
         fresh = call.without("initial_state")
         yield Experiment("state", "it is right from a zero state, but not from a given one", fresh, run(fresh))
     _, exact_state = delta_rule(Arithmetic(), *call.arrays.values(), **call.options)
     yield Experiment("state", "the outputs are right, but the final state is not", call, (outputs[0], exact_state))
     if "cu_seqlens" not in call.options and _PIECE < tokens <= _FEW_CHUNKS:
-        text = f"it is right when given {_PIECE} tokens a call: the state is lost between chunks, or their solve is bad"
-        yield Experiment("state", text, call, in_pieces(run, call, [*range(0, tokens, _PIECE), tokens]))
+        text = f"it is right when given {_PIECE} tokens a call"
+        pieces = in_pieces(run, call, [*range(0, tokens, _PIECE), tokens])
+        yield Experiment("state", text, call, pieces, "the state is lost between chunks, or their solve is bad")
     if batch > 1:
         names = [name for name in call.tensors if name != "cu_seqlens"]
         rows = [run(call.with_(**{name: call[name][row : row + 1] for name in names})) for row in range(batch)]
         alone = tuple(map(np.concatenate, zip(*rows, strict=True)))
-        yield Experiment("state", "the rows of a batch are not independent: each is right alone", call, alone)
+        yield Experiment("state", "the rows of a batch are not independent", call, alone, "each is right alone")

@@ -23,8 +23,8 @@ def misreadings(call: Call, outputs: Outputs, run: Run) -> Iterator[Experiment]:
 def remedies(call: Call, outputs: Outputs, run: Run) -> Iterator[Experiment]:
     lengths = np.diff(shape_of(call).rule.offsets)
     if len(lengths) > 1 and lengths.all():
-        text = "sequences are not independent: each is right when it is run alone"
-        yield Experiment("state", text, call, separately(run, call))
+        claim, variant = "sequences are not independent", "each is right when it is run alone"
+        yield Experiment("state", claim, call, separately(run, call), variant)
     out, conv_state, state = outputs
     _, exact_conv_state, exact_state = gdn_layer(Arithmetic(), *call.arrays.values(), **call.options)
     yield Experiment("state", "only the conv state that it returns is wrong", call, (out, exact_conv_state, state))

@@ -31,8 +31,8 @@ def misreadings(call: Call, outputs: Outputs, run: Run) -> Iterator[Experiment]:
 
 
 def remedies(call: Call, outputs: Outputs, run: Run) -> Iterator[Experiment]:
-    def rerun(kind: str, text: str, changed: Call) -> Experiment:
-        return Experiment(kind, text, changed, run(changed))
+    def rerun(kind: str, text: str, changed: Call, variant: str = "") -> Experiment:
+        return Experiment(kind, text, changed, run(changed), variant)
 
     logits, top_k = call.wide("router_logits"), call["top_k"]
     ordered = np.sort(logits, axis=-1)
@@ -40,13 +40,13 @@ def remedies(call: Call, outputs: Outputs, run: Run) -> Iterator[Experiment]:
         untied = call.with_(router_logits=logits + np.arange(logits.shape[-1]) / 64)
         yield rerun("routing", "it is wrong on tied logits, and right once the ties are broken", untied)
     raised = call.with_(router_logits=logits - ordered[:, :1] + 1)
-    yield rerun("range", "it depends on a common shift of the logits: it is right when they start at 1", raised)
+    yield rerun("range", "it depends on a common shift of the logits", raised, "it is right when they start at 1")
     used, loads = np.unique(top_experts(logits, top_k), return_counts=True)
     is_crowded = loads.max() > max(_CROWDED * loads.sum() / logits.shape[-1], _FEW)
     if is_crowded and len(logits) <= _MOST_ALONE:
         alone = [run(call.with_(x=call["x"][[t]], router_logits=logits[[t]]))[0] for t in range(len(logits))]
-        text = "it is wrong when many tokens choose one expert, and right for each token alone: is there a capacity?"
-        yield Experiment("routing", text, call, (np.concatenate(alone),))
+        text = "it is wrong when many tokens choose one expert, and right for each token alone"
+        yield Experiment("routing", text, call, (np.concatenate(alone),), "is there a capacity?")
     # Fewer experts would also cure a limit on their number, which is a matter of shape.
     if len(used) < logits.shape[-1] <= _MANY_EXPERTS and not call.options.keys() & _BY_EXPERT:
         busy = call.with_(router_logits=logits[:, used], **{name: call[name][used] for name in _WEIGHTS})

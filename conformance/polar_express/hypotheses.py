@@ -12,8 +12,10 @@ from goldref.reference.schedules import CLASSIC_MUON, nanogpt_schedule, paper_sc
 #: Every dtype holds it, and its reciprocal.
 _AMPLE_EPS = 1e-3
 
+_Schedule = list[tuple[float, float, float]]
 
-def _schedules(given: list[tuple[float, float, float]]) -> Iterator[tuple[str, str, list[tuple[float, float, float]]]]:
+
+def _schedules(given: _Schedule) -> Iterator[tuple[str, str, str, _Schedule]]:
     steps = len(given)
     fixed = {
         "classic Muon's triple": [CLASSIC_MUON] * steps,
@@ -30,30 +32,30 @@ def _schedules(given: list[tuple[float, float, float]]) -> Iterator[tuple[str, s
         fixed[f"the first {count} triples, then the last of them again"] = (given[:count] + [given[count - 1]] * steps)[
             :steps
         ]
-    yield "convention", "it leaves out the last step", given[:-1]
-    yield "convention", "it repeats the last step", given + given[-1:]
-    yield "convention", "it takes the steps in reverse", given[::-1]
+    yield "convention", "it leaves out the last step", "", given[:-1]
+    yield "convention", "it repeats the last step", "", given + given[-1:]
+    yield "convention", "it takes the steps in reverse", "", given[::-1]
     for words, schedule in fixed.items():
-        yield "ignored-option", f"coefficients is not honoured: it uses {words}", schedule
+        yield "ignored-option", "coefficients is not honoured", f"it uses {words}", schedule
     for name in ("bfloat16", "float16"):
-        yield "precision", f"it holds the coefficients in {name}", FORMATS[name].round(np.array(given)).tolist()
+        yield "precision", f"it holds the coefficients in {name}", "", FORMATS[name].round(np.array(given)).tolist()
     for decimals in (2, 3, 4, 5):
-        yield "precision", f"it keeps {decimals} decimals of each coefficient", np.round(given, decimals).tolist()
+        yield "precision", f"it keeps {decimals} decimals of each coefficient", "", np.round(given, decimals).tolist()
     for factor in (1.01, 1.02):
         safer = [(a / factor, b / factor**3, c / factor**5) for a, b, c in given]
-        yield "convention", f"it applies a safety factor of {factor} of its own", safer
+        yield "convention", f"it applies a safety factor of {factor} of its own", "", safer
 
 
 def remedies(call: Call, outputs: Outputs, run: Run) -> Iterator[Experiment]:
     if call["eps"] < _AMPLE_EPS and not call.wide("x").any(axis=(-2, -1)).all() and np.isnan(outputs[0]).any():
         ample = call.with_(eps=_AMPLE_EPS)
-        text = f"a matrix of zeros gives NaN, unless eps is raised to {_AMPLE_EPS:g}: eps or 1 / eps is out of range"
-        yield Experiment("range", text, ample, run(ample))
+        text = f"a matrix of zeros gives NaN, unless eps is raised to {_AMPLE_EPS:g}"
+        yield Experiment("range", text, ample, run(ample), "eps or 1 / eps is out of range")
 
 
 def misreadings(call: Call, outputs: Outputs, run: Run) -> Iterator[Experiment]:
-    for kind, text, schedule in _schedules(list(call["coefficients"])):
-        yield Experiment(kind, text, call.with_(coefficients=schedule), outputs)
+    for kind, claim, variant, schedule in _schedules(list(call["coefficients"])):
+        yield Experiment(kind, claim, call.with_(coefficients=schedule), outputs, variant)
     x = call.wide("x")
     if x.ndim == 2:
         norm = np.linalg.norm(x)

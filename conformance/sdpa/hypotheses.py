@@ -12,7 +12,6 @@ from goldref.ops.experiments import Experiment, Run
 def _misread_options(call: Call) -> Iterator[tuple[str, str, Call]]:
     options, scale = call.options, call["scale"]
     usual = call["q"].shape[-1] ** -0.5
-    yield "ignored-option", "scale is ignored: the output is right for 1 / sqrt(D)", call.with_(scale=usual)
     yield "convention", "it applies 1 / sqrt(D) on top of scale", call.with_(scale=scale * usual)
     yield "convention", "it applies scale twice", call.with_(scale=scale * scale)
     if window := options.get("window"):
@@ -48,8 +47,10 @@ def _misread_options(call: Call) -> Iterator[tuple[str, str, Call]]:
 
 
 def misreadings(call: Call, outputs: Outputs, run: Run) -> Iterator[Experiment]:
-    for kind, text, misread in _misread_options(call):
-        yield Experiment(kind, text, misread, outputs)
+    usual = call.with_(scale=call["q"].shape[-1] ** -0.5)
+    yield Experiment("ignored-option", "scale is ignored", usual, outputs, "the output is right for 1 / sqrt(D)")
+    for kind, claim, misread in _misread_options(call):
+        yield Experiment(kind, claim, misread, outputs)
     batch, heads, queries, width = outputs[0].shape
     reordered = outputs[0].reshape(batch, queries, heads, width).swapaxes(1, 2)
     yield Experiment("convention", "its output has the shape BHLD but is written as BLHD", call, (reordered,))
@@ -62,5 +63,5 @@ def remedies(call: Call, outputs: Outputs, run: Run) -> Iterator[Experiment]:
     visible = visible_keys(call, {})
     if not np.isfinite(outputs[0]).all() and not visible[..., 0].all():
         opened = call.without("causal", "window", "mask").with_(mask=visible | (np.arange(visible.shape[-1]) == 0))
-        text = "it is not finite when a row's first keys are all masked, and right once key 0 is visible: -inf - -inf?"
-        yield Experiment("mask-sentinel", text, opened, run(opened))
+        claim = "it is not finite when a row's first keys are all masked, and right once key 0 is visible"
+        yield Experiment("mask-sentinel", claim, opened, run(opened), "-inf - -inf?")

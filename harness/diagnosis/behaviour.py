@@ -4,9 +4,9 @@ from dataclasses import replace
 
 import numpy as np
 
-from goldref.diagnosis.context import Cause, DiagnosisContext, Failure, same_bits
-from goldref.judge.expectation import DRAWS
-from goldref.judge.verdict import Verdict
+from goldref.diagnosis.context import Cause, DiagnosisContext, Failure, claiming, same_bits
+from goldref.judge.expectation import DRAWS, expect
+from goldref.judge.verdict import FailureError, Verdict
 from goldref.ops.call import Call, Outputs
 from goldref.ops.case import Case
 
@@ -16,33 +16,35 @@ _PATIENT_REPEATS = 60
 #: Sizes from this one up are lengths and widths, which can grow freely, unlike numbers of heads.
 _ROOMY = 8
 _ODD_STEP = 11
+_NO_OUTPUTS = ("type", "dtype", "shape", "exception")
+_STALE = "look for a cache, or a buffer that is not cleared"
 
 
-def _headline(failure: Failure) -> str:
-    return failure.result.message.partition("\n")[0]
+def _by_check(kind: str, failure: Failure, advice: str = "") -> Cause:
+    """The check's own message says it all."""
+    check = failure.result.check
+    return Cause(kind, failure.result.headline + advice, lambda other: other.result.check == check, claim=check or "")
+
+
+def _by_history(kind: str, claim: str, advice: str = "") -> Cause:
+    """A result that is no function of the inputs can fail any check of its values."""
+    return claiming(kind, claim, advice, lambda other: other.result.check != "side-effect")
 
 
 def side_effect(context: DiagnosisContext, failure: Failure) -> Cause | None:
-    if failure.result.check != "side-effect":
-        return None
-    return Cause("side-effect", _headline(failure), lambda other: other.result.check == "side-effect")
+    return _by_check("side-effect", failure) if failure.result.check == "side-effect" else None
 
 
 def interface(context: DiagnosisContext, failure: Failure) -> Cause | None:
     """It returns the wrong sort of thing, or raises, and nothing more specific was found."""
-    check = failure.result.check
-    if check not in ("type", "dtype", "shape", "exception"):
+    if (check := failure.result.check) not in _NO_OUTPUTS:
         return None
-    kind = "shape" if check == "shape" else "interface"
-    if check == "dtype" and failure.result.message.partition("\n")[0].endswith("to float32"):
-        kind = "interface" if " is float64" in failure.result.message else "precision"
-    text = _headline(failure)
-    if check == "exception" and not context.cases_with(Verdict.PASS):
-        text += (
-            f". No case passed: if it takes no {context.subject.framework} arrays, declare its `framework`; "
-            "if it takes only some sizes, its `limits`"
-        )
-    return Cause(kind, text, lambda other: other.result.check == check)
+    if check == "exception" and not context.passed():
+        advice = f"if it takes no {context.subject.framework} arrays, declare its `framework`"
+        return _by_check("interface", failure, f". No case passed: {advice}; if it takes only some sizes, its `limits`")
+    ending = failure.repeated.ending if check == "dtype" else None
+    is_narrow = isinstance(ending, FailureError) and ending.wanted == "float32" and ending.returned != "float64"
+    return _by_check("precision" if is_narrow else "shape" if check == "shape" else "interface", failure)
 
 
 def _disagree(context: DiagnosisContext, call: Call, first: Outputs | None, second: Outputs | None) -> bool:
@@ -51,8 +53,7 @@ def _disagree(context: DiagnosisContext, call: Call, first: Outputs | None, seco
         return first is not second
     if same_bits(first, second):
         return False
-    expectation = context.expectation(call)
-    for x, y, budget in zip(first, second, expectation.budgets(3), strict=True):
+    for x, y, budget in zip(first, second, expect(context.subject, call).budgets(3), strict=True):
         finite = np.isfinite(x)
         if (finite != np.isfinite(y)).any() or np.linalg.norm((x - y)[finite]) > budget.total / 2:
             return True
@@ -62,33 +63,29 @@ def _disagree(context: DiagnosisContext, call: Call, first: Outputs | None, seco
 def unrepeatable(context: DiagnosisContext, failure: Failure) -> Cause | None:
     """The result is no function of the inputs: it varies by chance, or with the calls that came before."""
     if failure.result.check == "repeatable":
-        return Cause("nondeterminism", _headline(failure), lambda other: other.result.check == "repeatable")
-
-    def cause(kind: str, text: str) -> Cause:
-        return Cause(kind, text, lambda other: other.result.check != "side-effect")
-
-    call, came_back = failure.call, failure.repeated.result().verdict is Verdict.FAIL
-    first = failure.outputs
+        return _by_check("nondeterminism", failure)
+    call, came_back, first = failure.call, failure.repeated.result().verdict is Verdict.FAIL, failure.outputs
     for repeat in range(2, (_REPEATS if came_back and failure.is_direct else _PATIENT_REPEATS) + 1):
         if _disagree(context, call, first, context.run(call)):
             text = f"call {repeat} on the very same inputs gave another result than call 1, beyond any rounding"
-            return cause("nondeterminism", f"{text}: look for a race, or for memory that is read before it is written")
+            advice = "look for a race, or for memory that is read before it is written"
+            return _by_history("nondeterminism", text, advice)
 
-    advice = "look for a cache, or a buffer that is not cleared"
     other = context.build(replace(failure.case, golden=False), reseed=1)
     if other is not None and first is not None:
         earlier = context.run(other)
         if _disagree(context, call, first, context.run(call)):
-            return cause("state", f"a result changes with the call that came before it: {advice}")
+            return _by_history("state", "a result changes with the call that came before it", _STALE)
         if same_bits(earlier, first) and np.isfinite(first[0]).all() and np.ptp(first[0]) and context.fails(other):
-            return cause("state", f"other inputs of the same shapes got an earlier answer, bit for bit: {advice}")
+            return _by_history("state", "other inputs of the same shapes got an earlier answer, bit for bit", _STALE)
     if not came_back:
-        return cause("nondeterminism", f"{failure.case.id} failed once, then passed on the same inputs")
-    if "after a call whose inputs were NaN" in failure.result.message and not failure.is_direct:
-        return cause("state", f"NaN from an earlier call reaches a later result: {advice}")
-    for case in context.cases_with(Verdict.PASS)[:2]:
-        if context.judge(case, DRAWS).verdict is Verdict.FAIL:
-            return cause("state", f"{case.id} passed at first, and fails after other calls: {advice}")
+        return _by_history("nondeterminism", f"{failure.case.id} failed once, then passed on the same inputs")
+    poisoned = any(np.isnan(x.wide(name)).all() for x, _ in failure.repeated.calls for name in x.tensors)
+    if poisoned and failure.result.check not in _NO_OUTPUTS and not failure.is_direct:
+        return _by_history("state", "NaN from an earlier call reaches a later result", _STALE)
+    for case in context.passed()[:2]:
+        if context.judge(case, DRAWS) is Verdict.FAIL:
+            return _by_history("state", f"{case.id} passed at first, and fails after other calls", _STALE)
     return None
 
 
@@ -97,9 +94,7 @@ def cached_by_shape(context: DiagnosisContext, failure: Failure) -> Cause | None
     case = replace(failure.case, golden=False)
     if not failure.is_direct:
         return None
-    twins = [
-        x for x in context.cases_with(Verdict.PASS) if x.sizes == case.sizes and x.options.keys() == case.options.keys()
-    ]
+    twins = [x for x in context.passed() if x.sizes == case.sizes and x.options.keys() == case.options.keys()]
 
     def only_the_first_is_right(step: int, *pair: tuple[Case, int]) -> bool:
         larger = {name: x + step for name, x in case.sizes._asdict().items() if isinstance(x, int) and x >= _ROOMY}
@@ -109,8 +104,8 @@ def cached_by_shape(context: DiagnosisContext, failure: Failure) -> Cause | None
     for number, other in enumerate([case, *twins[:1]]):
         step, pair = _ODD_STEP * (2 * number + 1), ((case, 0), (other, 1))
         if only_the_first_is_right(step, *pair) and only_the_first_is_right(step + _ODD_STEP, *reversed(pair)):
-            text = "only its first call at each shape is right: look for something that is cached by shape"
-            return Cause("state", text, lambda x: x.result.check != "side-effect")
+            advice = "look for something that is cached by shape"
+            return _by_history("state", "only its first call at each shape is right", advice)
     return None
 
 

@@ -3,7 +3,8 @@
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 
-from goldref.diagnosis.bits_lines import WIDEST_SUM, Line, last, lines_of
+from goldref.diagnosis.bisection import bisect
+from goldref.diagnosis.bits_lines import WIDEST_SUM, Line, lines_of
 from goldref.diagnosis.bits_switches import Switch, find_switch
 from goldref.diagnosis.context import DiagnosisContext
 from goldref.ops.experiments import BitProbe
@@ -86,7 +87,7 @@ def _last_exponent(lines: Sequence[Line], end: int) -> tuple[int, str]:
     step, reached = 1 if end > 0 else -1, end
     for line in lines:
         if not line.carries_exponent(reached):
-            reached = last(line.carries_exponent, 0, reached)
+            reached, _ = bisect(line.carries_exponent, 0, reached)
 
     def loses(line: Line) -> bool | None:
         return not line.carries_exponent(reached + step) if line.carries(1.0) else None

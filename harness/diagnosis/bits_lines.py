@@ -5,6 +5,7 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
+from goldref.diagnosis.bisection import bisect
 from goldref.diagnosis.context import DiagnosisContext
 from goldref.ops.call import Call
 from goldref.ops.case import Sizes
@@ -22,19 +23,11 @@ _LARGE_EXPONENT, WIDEST_SUM = 13, 28
 _SPREADS = (1, 64)
 
 
-def last(holds: Callable[[int], bool], good: int, bad: int) -> int:
-    """The last integer from `good` towards `bad`, which is not tried, at which it `holds`."""
-    while abs(bad - good) > 1:
-        middle = (good + bad) // 2
-        good, bad = (middle, bad) if holds(middle) else (good, middle)
-    return good
-
-
 def _most_bits(holds: Callable[[int], bool], likeliest: int, most: int) -> int | None:
     """None if even the simplest numbers do not come back, which is no matter of precision."""
     if holds(likeliest):
-        return last(holds, likeliest, most + 1)
-    return last(holds, _FEWEST_BITS, likeliest) if holds(_FEWEST_BITS) else None
+        return bisect(holds, likeliest, most + 1)[0]
+    return bisect(holds, _FEWEST_BITS, likeliest)[0] if holds(_FEWEST_BITS) else None
 
 
 def _dense(pattern: float, bits: int) -> float:

@@ -8,8 +8,9 @@ from typing import NamedTuple
 
 import numpy as np
 
-from goldref.diagnosis.bits_lines import Line, last
-from goldref.diagnosis.size_rules import find_rule
+from goldref.diagnosis.bisection import bisect
+from goldref.diagnosis.bits_lines import Line
+from goldref.diagnosis.size_rules import at_least, at_most, find_rule, spelled
 from goldref.judge.layouts import LAYOUTS
 from goldref.ops.case import Sizes
 
@@ -51,16 +52,12 @@ def find_switch(lines: Sequence[Line], loses: Loses) -> Switch:
         return Switch()
     when = ", or ".join(" and ".join(x.text for x in rule) for rule in rules) if all(rules) else ""
     if exception := next((line for line, happens in seen if not happens and is_covered(line)), None):
-        return Switch(f"{when and f'{when}, and '}the sizes are not near {_sizes(exception.sizes)}")
+        return Switch(f"{when and f'{when}, and '}the sizes are not near {spelled(exception.sizes)}")
 
     ruled = {name for rule in rules for condition in rule for name in condition.dimensions}
     varied = [name for name, size in lines[0].sizes._asdict().items() if size != 0]
     varied += ["layout"] * lines[0].context.subject.has_views
     return Switch(when, tuple(name for name in varied if name not in ruled))
-
-
-def _sizes(sizes: Sizes) -> str:
-    return ", ".join(f"{name} = {size}" for name, size in sizes._asdict().items() if size)
 
 
 def _at(line: Line, **sizes: object) -> Line:
@@ -104,14 +101,11 @@ def _distant_bound(line: Line, name: str, candidates: Sequence[int], loses: Lose
         other = _at(line, **{name: size})
         return loses(other) if other.sizes.valid else None
 
-    if not (start := getattr(line.sizes, name)) or not (
-        far := next((x for x in candidates if loses_at(x) is False), 0)
-    ):
+    start = getattr(line.sizes, name)
+    if not (far := start and next((x for x in candidates if loses_at(x) is False), 0)):
         return None
-    edge = last(lambda size: loses_at(size) is not False, start, far)
-    if far < start:
-        return _on_size(name, f"{name} > {edge - 1}" if edge % 2 else f"{name} >= {edge}", lambda size: size >= edge)
-    return _on_size(name, f"{name} < {edge + 1}" if edge % 2 else f"{name} <= {edge}", lambda size: size <= edge)
+    edge, _ = bisect(lambda size: loses_at(size) is not False, start, far)
+    return _on_size(name, *(at_least if far < start else at_most)(name, edge))
 
 
 def _batch_condition(line: Line, names: tuple[str, ...], loses: Loses) -> _Condition | None:

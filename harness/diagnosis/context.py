@@ -1,6 +1,8 @@
 """What every diagnoser works with: a kernel's failures, and the means to call it again."""
 
+from collections import Counter
 from collections.abc import Callable, Iterable, Sequence
+from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import Any, NamedTuple
@@ -8,17 +10,21 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from goldref.judge.comparison import Comparison
-from goldref.judge.expectation import Expectation, expect
+from goldref.judge.expectation import DRAWS, expect
 from goldref.judge.record import Record
 from goldref.judge.subject import Subject
 from goldref.judge.trial import examine, examine_call
-from goldref.judge.verdict import FailureError, Result, UnsupportedError, Verdict
+from goldref.judge.verdict import BUDGET_CHECKS, FailureError, Result, UnsupportedError, Verdict
 from goldref.ops.call import Call, Outputs
 from goldref.ops.case import Case
 
 # A diagnosis makes hundreds of comparisons, and none of them is a verdict on the kernel.
 _HASTY_DRAWS, _THOROUGH_DRAWS = 3, 8
 _COSTLY_REPEATS = 100
+#: Inputs of these kinds are unusual in one respect only, so their failures are the easiest to read.
+_PLAIN_KINDS = ("ordinary", "option", "mapping", "tail")
+_MARGINAL = 3.0
+_SMALL_WORK, _LARGE_WORK = 5e3, 2e6
 
 
 @dataclass(eq=False)
@@ -32,16 +38,21 @@ class DiagnosisContext:
     #: Cases that are not the op's own, such as those of a search.
     drawn: Sequence[Case] = ()
 
+    @property
+    def is_live(self) -> bool:
+        return self.subject.executor.is_live
+
     @cached_property
     def cases(self) -> dict[str, Case]:
         cases = (*self.subject.op.cases("huge"), *self.drawn)
         return {case.id: self.subject.fitted(case) for case in cases if self.dtype in case.dtypes}
 
     def _results_with(self, verdict: Verdict) -> list[Result]:
-        return [x for x in self.results if x.verdict is verdict and not x.backward and x.case_id in self.cases]
+        own = (x for x in self.results if x.backward == self.subject.op.is_backward and x.case_id in self.cases)
+        return [x for x in own if x.verdict is verdict]
 
-    def cases_with(self, verdict: Verdict) -> list[Case]:
-        return [self.cases[result.case_id] for result in self._results_with(verdict)]
+    def passed(self, kind: str | None = None) -> list[Case]:
+        return [self.cases[x.case_id] for x in self._results_with(Verdict.PASS) if kind in (None, x.kind)]
 
     @cached_property
     def failures(self) -> list["Failure"]:
@@ -53,43 +64,30 @@ class DiagnosisContext:
     def declaring(self, **changes: Any) -> "DiagnosisContext":
         return replace(self, subject=self.subject.declaring(**changes))
 
-    def expectation(self, call: Call) -> Expectation:
-        return expect(self.subject, call)
-
     def examine(self, case: Case, most_draws: int = _THOROUGH_DRAWS) -> Record:
         return examine(self.subject, case, self.dtype, self.seed, most_draws)
 
-    def judge(self, case: Case, most_draws: int = _THOROUGH_DRAWS) -> Result:
-        return self.examine(case, most_draws).result()
+    def judge(self, case: Case, most_draws: int = _THOROUGH_DRAWS) -> Verdict:
+        return self.examine(case, most_draws).result().verdict
+
+    def clears(self, failure: "Failure") -> bool:
+        """Whether a failure under other declarations goes under these."""
+        return self.judge(failure.case) is not Verdict.FAIL
 
     def build(self, case: Case, reseed: int = 0) -> Call | None:
         """The inputs of a case that has been changed, or None if its family cannot make them at those sizes."""
-        if not case.sizes.valid:
-            return None
-        try:
-            call = case.build(self.dtype, self.seed + reseed)
-        except (ArithmeticError, LookupError, ValueError):
-            return None
-        return call if self.is_well_formed(call) else None
+        return self.subject.op.try_build(case, self.dtype, self.seed + reseed) if case.sizes.valid else None
 
-    def is_well_formed(self, call: Call) -> bool:
-        """A changed call may not be: without their offsets, the states of three sequences fit no batch of one."""
-        try:
-            self.subject.op.outputs(call)
-        except (ArithmeticError, LookupError, ValueError):
-            return False
-        return True
-
-    def run(self, call: Call) -> Outputs | None:
+    def run(self, call: Call | None) -> Outputs | None:
         """The kernel's outputs, or None if it gave none that can be measured."""
-        try:
-            return self.subject.run(call)
-        except (FailureError, UnsupportedError):
-            return None
+        with suppress(FailureError, UnsupportedError):
+            return self.subject.run(call) if call else None
+        return None
 
     def verdict(self, call: Call | None, outputs: Outputs | None = None, most_draws: int = _THOROUGH_DRAWS) -> Verdict:
         """Whether `outputs`, or else the kernel's, are within the budget of `call`."""
-        if call is None or not self.is_well_formed(call):
+        # A changed call may not fit: without their offsets, the states of three sequences fit no batch of one.
+        if call is None or not self.subject.op.fits(call, outputs):
             return Verdict.UNSUPPORTED
         return examine_call(self.subject, call, outputs, most_draws).result().verdict
 
@@ -97,12 +95,17 @@ class DiagnosisContext:
         return self.verdict(call, outputs, _HASTY_DRAWS) is Verdict.PASS
 
     def fails(self, call: Call | None, outputs: Outputs | None = None) -> bool:
-        return self.verdict(call, outputs, _THOROUGH_DRAWS) is Verdict.FAIL
+        return self.verdict(call, outputs) is Verdict.FAIL
 
-    def worst(self, call: Call, outputs: Outputs) -> Comparison | None:
-        """The output that is furthest over its budget, of those whose budget means anything."""
+    def compare(self, call: Call, outputs: Outputs, most_draws: int = DRAWS) -> list[Comparison]:
         settled, judged = self.subject.op.interpret(call, outputs, self.subject.conventions)
-        comparisons = self.expectation(settled).compare(judged, _THOROUGH_DRAWS)
+        return expect(self.subject, settled).compare(judged, most_draws)
+
+    def worst(self, call: Call | None, outputs: Outputs | None = None) -> Comparison | None:
+        """Of `outputs`, or else the kernel's, the one that is furthest over a budget that means anything."""
+        comparisons = (
+            self.compare(call, given, _THOROUGH_DRAWS) if call and (given := outputs or self.run(call)) else []
+        )
         return max((x for x in comparisons if not x.is_vacuous), key=lambda x: x.ratio, default=None)
 
 
@@ -134,6 +137,10 @@ class Failure:
         return not self.is_costly and self.context.fails(self.call, self.outputs)
 
     @property
+    def wrong_outputs(self) -> Outputs | None:
+        return self.outputs if self.outputs and self.is_direct else None
+
+    @property
     def is_costly(self) -> bool:
         """Whether its procedure is a way to avoid the budget of a call that is too large."""
         return self.case.repeats >= _COSTLY_REPEATS
@@ -141,8 +148,16 @@ class Failure:
     @cached_property
     def comparison(self) -> Comparison | None:
         """The failing output, if it is over budget yet finite."""
-        worst = self.outputs and self.is_direct and self.context.worst(self.call, self.outputs)
+        worst = self.wrong_outputs and self.context.worst(self.call, self.outputs)
         return worst if worst and 1 < worst.ratio < np.inf else None
+
+    @property
+    def obscurity(self) -> tuple[bool, ...]:
+        """Sorts first the failures that are clear, cheap to repeat, and not so small as to be a fluke."""
+        case, check = self.case, self.result.check
+        is_marginal = check in BUDGET_CHECKS and (self.result.ratio or 0) < _MARGINAL
+        is_odd, is_indirect = case.kind not in _PLAIN_KINDS, check in ("exact", "relation")
+        return (is_marginal, case.work > _LARGE_WORK, is_odd, is_indirect, case.golden, case.work < _SMALL_WORK)
 
 
 class Cause(NamedTuple):
@@ -150,26 +165,26 @@ class Cause(NamedTuple):
     text: str
     #: Whether another failure is put down to it.
     explains: Callable[[Failure], bool]
+    #: What it says without the evidence, if that is less than its text. Causes that make one claim are one.
+    claim: str = ""
     #: Whether its failures are within rounding, and so may be a mere by-product of another cause.
     is_slight: bool = False
 
 
-#: Looks for one sort of cause behind one failure.
-Diagnoser = Callable[[DiagnosisContext, Failure], Cause | None]
+def claiming(kind: str, claim: str, evidence: str, explains: Callable[[Failure], bool]) -> Cause:
+    return Cause(kind, f"{claim}: {evidence}" if evidence else claim, explains, claim)
 
 
 def varied(failures: Iterable[Failure], count: int) -> list[Failure]:
     """Up to `count` of them: the cheapest of each input family, then the second cheapest of each, and so on."""
-    seen: dict[object, int] = {}
-    ranked = []
+    seen, ranks = Counter[object](), {}
     for failure in sorted(failures, key=lambda failure: failure.case.work):
-        family = (failure.case.kind, getattr(failure.case.family, "__qualname__", None))
-        seen[family] = seen.get(family, 0) + 1
-        ranked.append((seen[family], failure))
-    return [failure for _, failure in sorted(ranked, key=lambda pair: pair[0])[:count]]
+        seen[family := (failure.case.kind, getattr(failure.case.family, "__qualname__", None))] += 1
+        ranks[failure] = seen[family]
+    return sorted(ranks, key=ranks.__getitem__)[:count]
 
 
 def same_bits(first: Outputs | None, second: Outputs | None) -> bool:
-    if first is None or second is None:
-        return False
-    return all(np.array_equal(x, y, equal_nan=True) for x, y in zip(first, second, strict=True))
+    return bool(
+        first and second and all(np.array_equal(x, y, equal_nan=True) for x, y in zip(first, second, strict=True))
+    )

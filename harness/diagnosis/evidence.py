@@ -1,17 +1,14 @@
 """What a report shows beyond verdicts, all of which takes further calls of the kernel."""
 
 import math
-from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import replace
 
 import numpy as np
 
 from goldref.diagnosis.context import DiagnosisContext, Failure
-from goldref.diagnosis.diagnose import obscurity
 from goldref.diagnosis.finding import Curve, Diagnosis, HeatMap, Point
-from goldref.diagnosis.range_limits import scale_axes_of
-from goldref.diagnosis.range_readings import Reading, Sweep
+from goldref.diagnosis.range_readings import Sweep
 from goldref.diagnosis.reproducer import reproduce
 from goldref.errors import UsageError
 from goldref.judge.comparison import Comparison
@@ -26,21 +23,17 @@ _AXES = 3
 _SCALES = tuple(2.0**power for power in range(-24, 25, 4))
 
 
+@np.errstate(all="ignore")
 def illustrated(found: Diagnosis, context: DiagnosisContext) -> Diagnosis:
-    failures = sorted((x for x in context.failures if x.case.id in found.case_ids), key=obscurity)
-    with np.errstate(all="ignore"):
-        found = replace(found, heat_map=next(filter(None, map(_heat_map, failures[:_TRIES])), None))
+    failures = sorted((x for x in context.failures if x.case.id in found.case_ids), key=lambda x: x.obscurity)
+    found = replace(found, heat_map=next(filter(None, map(_heat_map, failures[:_TRIES])), None))
     with suppress(UsageError):
         found = replace(found, reproducer=reproduce(failures))
     return found
 
 
 def _heat_map(failure: Failure) -> HeatMap | None:
-    if failure.outputs is None or not failure.is_direct:
-        return None
-    context, subject = failure.context, failure.context.subject
-    settled, judged = subject.op.interpret(failure.call, failure.outputs, subject.conventions)
-    comparisons = context.expectation(settled).compare(judged)
+    comparisons = failure.context.compare(failure.call, failure.wrong_outputs) if failure.wrong_outputs else []
     maps = [heat_map(failure.case.id, x) for x in comparisons if not x.is_vacuous]
     return max(maps, key=lambda x: max(map(max, x.levels)), default=None)
 
@@ -57,16 +50,13 @@ def heat_map(case_id: str, comparison: Comparison) -> HeatMap:
     return HeatMap(case_id, target.name, output.shape, (down, across), tuple("".join(map(str, x)) for x in levels))
 
 
-def range_curves(subject: Subject, dtype: str, seed: int) -> Sequence[Curve]:
+@np.errstate(all="ignore")
+def range_curves(subject: Subject, dtype: str, seed: int) -> list[Curve]:
     """Along the op's most telling axes, less any whose inputs the kernel does not support."""
-    curves = []
-    for axis in scale_axes_of(subject.op)[:_AXES]:
-        sweep = Sweep(subject, axis, subject.fitted(axis.case).build(dtype, seed))
-        if sweep.read(1.0).verdict is not Verdict.UNSUPPORTED:
-            with np.errstate(all="ignore"):
-                curves.append(Curve(axis.name, axis.meaning, tuple(_point(sweep.read(scale)) for scale in _SCALES)))
-    return curves
+    sweeps = (Sweep.along(axis, subject, dtype, seed) for axis in subject.op.scale_axes[:_AXES])
+    return [_curve(sweep) for sweep in sweeps if sweep.read(1.0).verdict is not Verdict.UNSUPPORTED]
 
 
-def _point(reading: Reading) -> Point:
-    return Point(reading.scale, reading.verdict, None if math.isnan(reading.ratio) else reading.ratio)
+def _curve(sweep: Sweep) -> Curve:
+    points = (Point(x.scale, x.verdict, None if math.isnan(x.ratio) else x.ratio) for x in map(sweep.read, _SCALES))
+    return Curve(sweep.axis.name, sweep.axis.meaning, tuple(points))

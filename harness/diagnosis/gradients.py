@@ -1,53 +1,44 @@
 """Which gradients a backward pass gets wrong, how, and when."""
 
-from collections.abc import Sequence
+from dataclasses import replace
 
 import numpy as np
 
+from goldref.diagnosis.context import DiagnosisContext, Failure
 from goldref.diagnosis.finding import Diagnosis
 from goldref.judge.comparison import Comparison
-from goldref.judge.expectation import expect
-from goldref.judge.subject import Subject
-from goldref.judge.trial import examine_call
-from goldref.judge.verdict import FailureError, Result, UnsupportedError, Verdict
-from goldref.ops.case import Case
+from goldref.judge.expectation import DRAWS
+from goldref.judge.verdict import Verdict
 from goldref.ops.registry import load_gradients
 
 _CLEARLY_OVER = 8.0
 
 
-def diagnose_gradients(
-    forward: Subject, dtype: str, seed: int, results: Sequence[Result], drawn: Sequence[Case]
-) -> list[Diagnosis]:
-    """One diagnosis for the gradient cases that failed among `results`, from a closer look at the first of them."""
-    if not (failures := [result for result in results if result.verdict is Verdict.FAIL and result.backward]):
+def diagnose_gradients(forward: DiagnosisContext) -> list[Diagnosis]:
+    """One diagnosis for the gradient cases that failed, from a closer look at the first of them."""
+    if not any(result.backward and result.check for result in forward.results):
         return []
-    cases = {case.id: case for case in (*forward.backward.op.cases("huge"), *drawn)}
-    text = _explain(forward, cases[failures[0].case_id], dtype, seed) or failures[0].headline
-    passes = [result for result in results if result.verdict is Verdict.PASS and result.backward]
-    failing, passing = ([set(cases[x.case_id].options) for x in group] for group in (failures, passes))
+    context = replace(forward, subject=forward.subject.backward)
+    first, failed = context.failures[0], [failure.case for failure in context.failures]
+    text = _explain(forward, first) or first.result.headline
+    failing, passing = ([set(case.options) for case in cases] for cases in (failed, context.passed()))
     if passing and (needed := set.intersection(*failing) - set.intersection(*passing)):
         text += f"; every gradient case that fails has {' and '.join(sorted(needed))}"
-    return [Diagnosis("gradient", f"in {failures[0].case_id}, {text}", tuple(x.case_id for x in failures))]
+    return [Diagnosis("gradient", f"in {first.case.id}, {text}", tuple(case.id for case in failed))]
 
 
-def _explain(forward: Subject, case: Case, dtype: str, seed: int) -> str:
+def _explain(forward: DiagnosisContext, failure: Failure) -> str:
     """Empty if a plain call does not show the fault."""
-    call = case.build(dtype, seed)
-    if examine_call(forward, call.without(*load_gradients(forward.op.name).cotangents)).ending:
+    call = failure.case.build(forward.dtype, forward.seed)
+    if forward.verdict(call.without(*load_gradients(forward.subject.op.name).cotangents), None, DRAWS) is Verdict.FAIL:
         return "the forward pass is wrong already, so fix that first"
-    try:
-        with np.errstate(invalid="ignore"):
-            comparisons = expect(forward.backward, call).compare(forward.backward.run(call))
-    except (FailureError, UnsupportedError):
-        return ""
-    judged = [comparison for comparison in comparisons if not comparison.is_vacuous]
+    outputs = failure.context.run(call)
+    judged = [x for x in failure.context.compare(call, outputs) if not x.is_vacuous] if outputs else []
     # One hopeless gradient ends the draws early, so nothing is said of another that is only just over.
     over = _CLEARLY_OVER if any(comparison.ratio > _CLEARLY_OVER for comparison in judged) else 1
-    if not (wrong := [_fault(comparison) for comparison in judged if comparison.ratio > over]):
-        return ""
+    wrong = ", ".join(_fault(comparison) for comparison in judged if comparison.ratio > over)
     right = ["the forward pass", *(comparison.target.name for comparison in judged if comparison.ratio <= 1)]
-    return f"{', '.join(wrong)}; within budget: {', '.join(right)}"
+    return wrong and f"{wrong}; within budget: {', '.join(right)}"
 
 
 def _fault(comparison: Comparison) -> str:

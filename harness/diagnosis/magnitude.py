@@ -6,8 +6,11 @@ from itertools import combinations
 
 import numpy as np
 
+from goldref.diagnosis.bisection import bisect
 from goldref.diagnosis.context import Cause, DiagnosisContext, Failure
 from goldref.diagnosis.range_limits import first_fault
+from goldref.diagnosis.range_readings import peak_of
+from goldref.judge.expectation import expect
 from goldref.ops.call import Call, Outputs
 from goldref.reference.formats import DTYPES, FORMATS, Array, widen
 
@@ -20,8 +23,7 @@ _CLIFF = 32.0
 
 def _peak(x: Array) -> float:
     """Of the finite values, leaving out a mask's lowest number, which stands for minus infinity."""
-    size = np.abs(widen(x))
-    return float(np.max(size, where=size < FORMATS[x.dtype.name].largest, initial=0.0))
+    return peak_of(widen(x), FORMATS[x.dtype.name].largest)
 
 
 def _shifted(call: Call, shifts: Shifts, part: float = 1.0) -> Call:
@@ -58,13 +60,7 @@ def _is_floor(shifts: Shifts) -> bool:
 def _edge(context: DiagnosisContext, failure: Failure, shifts: Shifts) -> tuple[Call, Call]:
     """A call that fails, and one a power of two away that does not."""
     steps = max(map(abs, shifts.values()))
-    failing, passing = 0, steps
-    while passing - failing > 1:
-        middle = (failing + passing) // 2
-        if context.fails(_shifted(failure.call, shifts, middle / steps)):
-            failing = middle
-        else:
-            passing = middle
+    failing, passing = bisect(lambda step: context.fails(_shifted(failure.call, shifts, step / steps)), 0, steps)
     return _shifted(failure.call, shifts, failing / steps), _shifted(failure.call, shifts, passing / steps)
 
 
@@ -89,18 +85,15 @@ def magnitude(context: DiagnosisContext, failure: Failure) -> Cause | None:
         )
         return is_above or other.case.kind == "range"
 
-    return Cause("range", text, explains)
+    return Cause("range", text, explains, claim=side)
 
 
 def plain_magnitude(context: DiagnosisContext, failure: Failure) -> Cause | None:
     """`magnitude`, where rounding cannot be the cause: it is no worse for small inputs, and it grows by degrees."""
     if not (shifts := _cure(context, failure)):
         return None
-    if not _is_floor(shifts):
-        wrong, _ = _edge(context, failure, shifts)
-        if not ((outputs := context.run(wrong)) and (worst := context.worst(wrong, outputs)) and worst.ratio > _CLIFF):
-            return None
-    return magnitude(context, failure)
+    is_cliff = _is_floor(shifts) or ((x := context.worst(_edge(context, failure, shifts)[0])) and x.ratio > _CLIFF)
+    return magnitude(context, failure) if is_cliff else None
 
 
 def overflow(context: DiagnosisContext, failure: Failure) -> Cause | None:
@@ -116,7 +109,7 @@ def overflow(context: DiagnosisContext, failure: Failure) -> Cause | None:
         return None
     sizes = " and ".join(f"max |{name}| is {_peak(failure.call[name]):.3g}" for name in shifts)
     text = f"something overflows where {sizes}, in {failure.case.id}: at ordinary magnitudes the output is finite"
-    return Cause("range", text, lambda other: cure(other) is not None)
+    return Cause("range", text, lambda other: cure(other) is not None, claim="overflow")
 
 
 def _is_finite(outputs: Outputs | None) -> bool:
@@ -126,15 +119,12 @@ def _is_finite(outputs: Outputs | None) -> bool:
 def flushed_outputs(context: DiagnosisContext, failure: Failure) -> Cause | None:
     def is_flushed(other: Failure) -> bool:
         """Whether all is well once its zeros are replaced by the subnormal numbers that belong there."""
-        if other.outputs is None or not other.is_direct:
+        if not (outputs := other.wrong_outputs):
             return False
-        pairs = zip(context.expectation(other.call).targets, other.outputs, strict=True)
+        pairs = zip(expect(context.subject, other.call).targets, outputs, strict=True)
         restored = (np.where((x == 0) & (abs(t.exact) <= t.format.smallest_normal), t.exact, x) for t, x in pairs)
         return context.passes(other.call, tuple(restored))
 
-    if not is_flushed(failure):
-        return None
     least = FORMATS[context.dtype].smallest_normal
-    return Cause(
-        "range", f"outputs below {least:.3g}, the subnormals of {context.dtype}, come back as zero", is_flushed
-    )
+    text = f"outputs below {least:.3g}, the subnormals of {context.dtype}, come back as zero"
+    return Cause("range", text, is_flushed) if is_flushed(failure) else None

@@ -1,61 +1,91 @@
-"""The kernel computes something else, correctly: an option left out, or a known misreading."""
+"""The kernel computes something else, correctly: another convention, an option left out, or a known misreading."""
 
+from collections import defaultdict
 from collections.abc import Iterable, Iterator
 from contextlib import suppress
+from functools import partial
 from itertools import combinations
 from typing import Any
 
 import numpy as np
 
-from goldref.diagnosis.context import Cause, DiagnosisContext, Failure, same_bits
+from goldref.diagnosis.context import Cause, DiagnosisContext, Failure, claiming, same_bits
+from goldref.judge.expectation import expect
 from goldref.judge.verdict import FailureError, UnsupportedError, Verdict
 from goldref.ops.call import Call
 from goldref.ops.experiments import Experiment, Hypothesis
 
-
-def _is_telling(failure: Failure) -> bool:
-    """Whether its outputs are evidence of what was computed. NaN is the right answer to too many wrong questions."""
-    return failure.is_direct and failure.outputs is not None and bool(np.isfinite(failure.outputs[0]).any())
+_CHEAP = 5e5
+_NEARLY_RIGHT = 0.1
 
 
-def _confirmed(
-    context: DiagnosisContext, failure: Failure, hypotheses: Iterable[Hypothesis], text: str = ""
-) -> Experiment | None:
-    """The first experiment that bears a hypothesis out, of those with this `text` if it is given."""
-    if failure.outputs is None or not failure.is_direct:
-        return None
-    for hypothesis in hypotheses:
-        # A kernel that cannot take a changed call, or a call that the change makes invalid, confirms nothing.
-        with suppress(FailureError, UnsupportedError, ValueError):
-            for experiment in hypothesis(failure.call, failure.outputs, context.subject.run):
-                shapes = [spec.shape for spec in context.subject.op.outputs(experiment.call)]
-                fits = shapes == [x.shape for x in experiment.outputs] and text in ("", experiment.text)
-                if fits and context.passes(experiment.call, experiment.outputs):
-                    return experiment
+def convention(context: DiagnosisContext, failure: Failure) -> Cause | None:
+    op, declared = context.subject.op, context.subject.conventions
+
+    def shapes(conventions: dict[str, str]) -> list[tuple[int, ...]]:
+        return [x.shape for x in op.to_kernel(failure.call, conventions).arrays.values()]
+
+    for name, choices in op.conventions.items():
+        for choice in [x for x in choices if x != declared.get(name, choices[0])]:
+            other = context.declaring(conventions=(conventions := {**declared, name: choice}))
+            if _reads_these_shapes(context, failure) and shapes(conventions) != shapes({**declared}):
+                continue
+            if other.judge(failure.case) is Verdict.PASS and _keeps_passes(other):
+                advice = f"declare conventions={conventions!r} if that is meant"
+                return Cause("convention", f"it follows the convention {name} = {choice}; {advice}", other.clears)
     return None
 
 
-def _is_contradicted(context: DiagnosisContext, hypotheses: Iterable[Hypothesis], text: str) -> bool:
+def _reads_these_shapes(context: DiagnosisContext, failure: Failure) -> bool:
+    """Whether its layout is settled. Another would then hand it shapes that do not fit, and native code may crash."""
+    mostly_passes = len(context.passed("ordinary")) > sum(x.case.kind == "ordinary" for x in context.failures)
+    return mostly_passes or bool(failure.comparison and failure.comparison.nmse < _NEARLY_RIGHT)
+
+
+def _keeps_passes(declared: DiagnosisContext) -> bool:
+    """Whether cases that passed still do: with one head, say, a wrong layout can pass by accident."""
+    by_kind = defaultdict(list)
+    for case in declared.passed():
+        if case.work <= _CHEAP:
+            by_kind[case.kind].append(case)
+    sample = (case for cases in by_kind.values() for case in cases[:: max(1, len(cases) // 2)])
+    return all(declared.judge(case) is not Verdict.FAIL for case in sample)
+
+
+def _is_telling(failure: Failure) -> bool:
+    """Whether its outputs are evidence of what was computed. NaN is the right answer to too many wrong questions."""
+    return bool(failure.wrong_outputs and np.isfinite(failure.wrong_outputs[0]).any())
+
+
+def _confirmed(hypotheses: Iterable[Hypothesis], only: Experiment | None, failure: Failure) -> Experiment | None:
+    """The first experiment that bears a hypothesis out, of those that repeat `only` if it is given."""
+    context = failure.context
+    for hypothesis in hypotheses:
+        # A kernel that cannot take a changed call, or a call that the change makes invalid, confirms nothing.
+        with suppress(FailureError, UnsupportedError, ValueError):
+            for x in (
+                hypothesis(failure.call, outputs, context.subject.run) if (outputs := failure.wrong_outputs) else ()
+            ):
+                if x.repeats(only or x) and context.passes(x.call, x.outputs):
+                    return x
+    return None
+
+
+def _is_contradicted(context: DiagnosisContext, hypotheses: Iterable[Hypothesis], found: Experiment) -> bool:
     """Whether a plain case that passed would have failed, had the kernel misread the op in this way."""
-    for case in [case for case in context.cases_with(Verdict.PASS) if case.kind == "ordinary"][:2]:
-        call = case.build(context.dtype, context.seed)
-        if outputs := context.run(call):
+    for case in context.passed("ordinary")[:2]:
+        if outputs := context.run(call := case.build(context.dtype, context.seed)):
             experiments = (x for hypothesis in hypotheses for x in hypothesis(call, outputs, context.subject.run))
-            if any(x.text == text and context.fails(x.call, x.outputs) for x in experiments):
+            if any(x.repeats(found) and context.fails(x.call, x.outputs) for x in experiments):
                 return True
     return False
 
 
 def _by_experiment(context: DiagnosisContext, failure: Failure, hypotheses: tuple[Hypothesis, ...]) -> Cause | None:
-    if not (found := _confirmed(context, failure, hypotheses)):
+    found = _confirmed(hypotheses, None, failure)
+    if not found or (found.kind == "convention" and _is_contradicted(context, hypotheses, found)):
         return None
-    if found.kind == "convention" and _is_contradicted(context, hypotheses, found.text):
-        return None
-
-    def explains(other: Failure) -> bool:
-        return _confirmed(context, other, hypotheses, found.text) is not None
-
-    return Cause(found.kind, found.text, explains)
+    return claiming(found.kind, found.claim, found.variant, lambda other: bool(_confirmed(hypotheses, found, other)))
 
 
 def misreading(context: DiagnosisContext, failure: Failure) -> Cause | None:
@@ -72,9 +102,9 @@ def _other_values(context: DiagnosisContext, call: Call) -> Iterator[tuple[str, 
     for name, default in op.features.items():
         if isinstance(default, bool) and context.subject.supports(name):
             opposite = not call.options.get(name, default)
-            yield name, f"{name} were {opposite}", call.with_(**{name: opposite})
+            yield name, str(opposite), call.with_(**{name: opposite})
         elif name in call.options:
-            yield name, f"{name} were not given", call.without(name)
+            yield name, "not given", call.without(name)
     ordinary = context.first_of_kind("ordinary")
     usual = ordinary.build(call.dtype, 0).scalars if ordinary else {}
     for name in op.required:
@@ -84,96 +114,87 @@ def _other_values(context: DiagnosisContext, call: Call) -> Iterator[tuple[str, 
         for other in others:
             if not np.array_equal(other, value):
                 words = f"{other:.6g}" if isinstance(other, int | float) else "the usual ones"
-                yield name, f"{name} were {words}", call.with_(**{name: other})
+                yield name, words, call.with_(**{name: other})
+
+
+def _stand_ins(failure: Failure, only: str | None = None) -> Iterator[tuple[str, str]]:
+    """The options, with other values in words, for which its outputs are right."""
+    if _is_telling(failure) and failure.outputs and failure.outputs[0].any():
+        for name, words, call in _other_values(failure.context, failure.call):
+            with suppress(ValueError):
+                if only in (None, name) and failure.context.passes(call, failure.outputs):
+                    yield name, words
 
 
 def _changed(call: Call, name: str) -> Call:
     return call.with_(**{name: 3 * call[name] + 0.5})
 
 
-def _has_no_effect(context: DiagnosisContext, failure: Failure, name: str) -> bool:
-    return same_bits(context.run(_changed(failure.call, name)), failure.outputs)
+def _has_no_effect(name: str, failure: Failure) -> bool:
+    return same_bits(failure.context.run(_changed(failure.call, name)), failure.outputs)
 
 
 def _could_be_fixed(context: DiagnosisContext, failure: Failure, name: str) -> bool:
     """For an option that every call passes. A small number that is misused can look like one that is left out."""
-    value = failure.call[name]
-    if isinstance(value, float):
-        return _has_no_effect(context, failure, name)
-    ordinary = [case for case in context.cases_with(Verdict.PASS) if case.kind == "ordinary"][:3]
-    is_honoured_elsewhere = any(case.build(context.dtype, 0)[name] == value for case in ordinary)
+    if isinstance(value := failure.call[name], float):
+        return _has_no_effect(name, failure)
+    is_honoured_elsewhere = any(case.build(context.dtype, 0)[name] == value for case in context.passed("ordinary")[:3])
     return failure.case.kind in ("ordinary", "option", "tail") or not is_honoured_elsewhere
 
 
 def ignored_option(context: DiagnosisContext, failure: Failure) -> Cause | None:
     """The outputs are the right ones for another value of an option."""
-
-    def stand_in(other: Failure, only: str | None = None) -> tuple[str, str] | None:
-        if other.outputs is None or not _is_telling(other):
-            return None
-        for name, words, call in _other_values(context, other.call):
-            with suppress(ValueError):
-                fits = [spec.shape for spec in context.subject.op.outputs(call)] == [x.shape for x in other.outputs]
-                if only in (None, name) and fits and other.outputs[0].any() and context.passes(call, other.outputs):
-                    return name, words
-        return None
-
-    if not (found := stand_in(failure)):
-        return None
-    name, words = found
-    if name in context.subject.op.required and not _could_be_fixed(context, failure, name):
+    if failure.case.kind in ("range", "routing") and not context.is_live:
+        return None  # An underflow or a tie can mimic one, and only further calls could tell.
+    name, words = next(_stand_ins(failure), ("", ""))
+    if not name or (name in context.subject.op.required and not _could_be_fixed(context, failure, name)):
         return None
     partners = [x for x in failure.call.options if x != name and x in context.subject.op.features]
     needed = [x for x in partners if context.passes(failure.call.without(x))]
     when = f" when {' and '.join(needed)} is given" if needed else ""
-    if not needed and name in failure.case.options and any(name in x.options for x in context.cases_with(Verdict.PASS)):
+    if not needed and name in failure.case.options and any(name in x.options for x in context.passed()):
         when = f" in {failure.case.id}, though not in every case"
+    claim, evidence = f"{name} is ignored{when}", f"the output is right if {name} were {words}"
+    return claiming("ignored-option", claim, evidence, lambda x: name in x.case.options or any(_stand_ins(x, name)))
 
-    def explains(other: Failure) -> bool:
-        return name in other.case.options or stand_in(other, name) is not None
 
-    return Cause("ignored-option", f"{name} is ignored{when}: the output is right if {words}", explains)
+def _is_fixed(name: str, failure: Failure) -> bool:
+    outputs = failure.wrong_outputs
+    if not (outputs and np.isfinite(outputs[0]).all() and np.ptp(outputs[0]) and _has_no_effect(name, failure)):
+        return False
+    exact = tuple(target.exact for target in expect(failure.context.subject, failure.call).targets)
+    return failure.context.fails(_changed(failure.call, name), exact)
 
 
 def fixed_option(context: DiagnosisContext, failure: Failure) -> Cause | None:
     """A number that every call passes has no effect, though the value that stands in for it is unknown."""
-
-    def is_deaf(other: Failure, name: str) -> bool:
-        outputs = other.outputs
-        if outputs is None or not other.is_direct or not (np.isfinite(outputs[0]).all() and np.ptp(outputs[0])):
-            return False
-        if not _has_no_effect(context, other, name):
-            return False
-        exact = tuple(target.exact for target in context.expectation(other.call).targets)
-        return context.fails(_changed(other.call, name), exact)
-
     for name in context.subject.op.required:
-        if isinstance(failure.call[name], float) and is_deaf(failure, name):
-            text = f"{name} is ignored: changing it changes the right answer, but no bit of the output"
-            return Cause("ignored-option", text, lambda other, name=name: is_deaf(other, name))  # type: ignore[misc]
+        if isinstance(failure.call[name], float) and _is_fixed(name, failure):
+            evidence = "changing it changes the right answer, but no bit of the output"
+            return claiming("ignored-option", f"{name} is ignored", evidence, partial(_is_fixed, name))
     return None
+
+
+def _passes_without(name: str, failure: Failure) -> bool:
+    return name in failure.call.options and failure.is_direct and failure.context.passes(failure.call.without(name))
 
 
 def misapplied_option(context: DiagnosisContext, failure: Failure) -> Cause | None:
     """Most cases that use an option fail, and they pass without it."""
-
-    def is_cured(other: Failure, name: str) -> bool:
-        return name in other.call.options and other.is_direct and context.passes(other.call.without(name))
-
     for name in context.subject.op.features:
-        failed, passed = (sum(name in x.options for x in context.cases_with(v)) for v in (Verdict.FAIL, Verdict.PASS))
-        if failed > max(passed, 1) and is_cured(failure, name):
-            text = f"{name} is not honoured: {failed} of the {failed + passed} cases that use it fail, and pass without"
-            return Cause("ignored-option", f"{text} it", lambda other, name=name: is_cured(other, name))  # type: ignore[misc]
+        failed = sum(name in x.case.options for x in context.failures)
+        passed = sum(name in case.options for case in context.passed())
+        if failed > max(passed, 1) and _passes_without(name, failure):
+            evidence = f"{failed} of the {failed + passed} cases that use it fail, and pass without it"
+            return claiming("ignored-option", f"{name} is not honoured", evidence, partial(_passes_without, name))
     return None
 
 
 def clashing_options(context: DiagnosisContext, failure: Failure) -> Cause | None:
     """A plain case fails with two options, and passes with either alone."""
-    if failure.case.kind != "option" or not failure.is_direct:
+    pairs = combinations([name for name in context.subject.op.features if name in failure.call.options], 2)
+    clashes = (pair for pair in pairs if all(_passes_without(name, failure) for name in pair))
+    if failure.case.kind != "option" or not (pair := next(clashes, None)):
         return None
-    for pair in combinations([name for name in context.subject.op.features if name in failure.call.options], 2):
-        if all(context.passes(failure.call.without(name)) for name in pair):
-            text = f"{' and '.join(pair)} are not honoured together: {failure.case.id} passes with either alone"
-            return Cause("ignored-option", text, lambda other, pair=pair: other.case.options.keys() >= set(pair))  # type: ignore[misc]
-    return None
+    claim, evidence = f"{' and '.join(pair)} are not honoured together", f"{failure.case.id} passes with either alone"
+    return claiming("ignored-option", claim, evidence, lambda other: other.case.options.keys() >= set(pair))

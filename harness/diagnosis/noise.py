@@ -36,17 +36,14 @@ def _nudged(call: Call, size: float, *, unevenly: bool) -> Call:
 def is_noise(context: DiagnosisContext, failure: Failure) -> bool | None:
     """Whether the failure's error is drawn anew by a nudge; None if that cannot be told."""
     if "noise" not in failure.memo:
-        evenly = _is_noise(context, failure, unevenly=False)
-        failure.memo["noise"] = evenly if evenly is not False else _is_noise_after_all(context, failure)
+        found = _is_noise(context, failure, unevenly=False)
+        if found is False:
+            # A fast approximation errs smoothly but very little, and it takes a longer step to draw its errors anew.
+            is_tiny = failure.comparison and failure.comparison.nmse < _TINY_NMSE
+            found = _is_noise(context, failure, unevenly=True)
+            found = bool(found or (is_tiny and _is_noise(context, failure, unevenly=False, sizes=_SHOVES)))
+        failure.memo["noise"] = found
     return failure.memo["noise"]
-
-
-def _is_noise_after_all(context: DiagnosisContext, failure: Failure) -> bool:
-    if _is_noise(context, failure, unevenly=True):
-        return True
-    # A fast approximation errs smoothly but very little, and it takes a longer step to draw its errors anew.
-    is_tiny = failure.comparison is not None and failure.comparison.nmse < _TINY_NMSE
-    return is_tiny and bool(_is_noise(context, failure, unevenly=False, sizes=_SHOVES))
 
 
 def _is_noise(
@@ -61,9 +58,7 @@ def _is_noise(
     if np.median(before.errors.rows[over] - _NEARBY * before.target.row_lengths[over]) > 0:
         return None  # Those rows are lost outright, which is no rounding.
     for size in sizes:
-        call = _nudged(failure.call, size, unevenly=unevenly)
-        outputs = context.run(call)
-        after = outputs and context.worst(call, outputs)
+        after = context.worst(_nudged(failure.call, size, unevenly=unevenly))
         if not after or after.target.name != before.target.name:
             return None
         moved = np.linalg.norm(after.target.values - before.target.values)

@@ -1,18 +1,18 @@
 """The kernel rounds more than it declares."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from itertools import islice
 
 import numpy as np
 
 from goldref.diagnosis.bits import lost_bits, truncated_sums
-from goldref.diagnosis.context import Cause, DiagnosisContext, Failure, varied
+from goldref.diagnosis.context import Cause, DiagnosisContext, Failure, claiming, varied
 from goldref.diagnosis.noise import is_noise
-from goldref.diagnosis.precision_fit import Fit, best_fits
+from goldref.diagnosis.precision_fit import Fit, Sample, best_fits
 from goldref.diagnosis.shape import fails_at
 from goldref.diagnosis.size_rules import describe, find_rule
-from goldref.judge.verdict import Verdict
+from goldref.judge.verdict import BUDGET_CHECKS, Verdict
 from goldref.reference.precision import Precision
 
 _SAMPLE = 6
@@ -22,6 +22,10 @@ _JUMP = 8.0
 #: Well above what cutting both operands to bfloat16 gives.
 _TRUNCATION_NMSE = 1e-3
 _GROSS_NMSE = 1e-4
+#: With no further call to tell rounding from wrong maths, only a near copy of the errors is evidence.
+_NEAR_COPY = 0.95
+#: Fitting a precision runs the model some hundred times, so without further calls it ends at so many multiply-adds.
+_FITTED_WORK = 2e7
 
 #: Settings that are known to lower float32 products, by framework.
 _SWITCHES = {
@@ -32,13 +36,18 @@ _SWITCHES = {
 
 
 def _could_be_rounding(failure: Failure) -> bool:
-    return failure.result.check in ("nmse", "worst-row", "bias", "exact", "relation")
+    return failure.result.check in (*BUDGET_CHECKS, "exact", "relation")
+
+
+def _samples(failures: Iterable[Failure], count: int) -> list[Sample]:
+    samples = (Sample(x, x.comparison) for x in failures if x.comparison and x.comparison.target.length)
+    return list(islice(samples, count))
 
 
 def _cleared(context: DiagnosisContext, fit: Fit, failures: Sequence[Failure]) -> int:
     """How many of the failures go once the fit is declared; none unless the fit is exact or one truly passes."""
     declared = context.declaring(declared=[context.subject.precision, fit.precision])
-    verdicts = [declared.judge(failure.case).verdict for failure in failures]
+    verdicts = [declared.judge(failure.case) for failure in failures]
     # Rounding that loses the whole answer leaves a budget that passes nothing. To predict the errors is proof enough.
     is_proven = Verdict.PASS in verdicts or fit.is_exact
     return sum(verdict is not Verdict.FAIL for verdict in verdicts) if is_proven else 0
@@ -51,13 +60,11 @@ def _when(context: DiagnosisContext, failure: Failure) -> str:
         return ""
 
     def jumps(dimension: str, size: object) -> bool:
-        if not ((call := context.build(case.resized(**{dimension: size}))) and (outputs := context.run(call))):
-            return False
-        return bool((worst := context.worst(call, outputs)) and worst.ratio > _JUMP)
+        return bool((worst := context.worst(context.build(case.resized(**{dimension: size})))) and worst.ratio > _JUMP)
 
-    rule = [x for x in find_rule(case.sizes, fails) if " but not " not in x.text]
+    rule = [x for x in find_rule(case.sizes, fails) if x.form != "listed"]
     # A softmax over one key, or a product of two terms, is exact in any kernel.
-    rule = [x for x in rule if not (x.is_threshold and x.smallest <= 3) and jumps(x.dimension, x.smallest)]
+    rule = [x for x in rule if not (x.form == "threshold" and x.smallest <= 3) and jumps(x.dimension, x.smallest)]
     return f", when {describe(rule)}" if rule else ""
 
 
@@ -68,20 +75,19 @@ def precision(context: DiagnosisContext, failure: Failure) -> Cause | None:
     related = [other for other in related if other.case.work <= max(4 * failure.case.work, 2e6)]
     # So gross a loss of bits would fail much else, and among the many models some would match a lone error by chance.
     is_gross = context.dtype == "float32" and failure.comparison and failure.comparison.nmse > _GROSS_NMSE
-    if is_gross and len(related) < 2 < len(context.cases_with(Verdict.PASS)):
+    if is_gross and len(related) < 2 < len(context.passed()):
         return None
-    measurable = (x for x in (failure, *varied(related, 2 * _SAMPLE)) if x.comparison and x.comparison.target.length)
-    sample = list(islice(measurable, _SAMPLE))
-    votes = [vote for vote in (is_noise(context, other) for other in sample) if vote is not None]
+    sample = _samples((failure, *varied(related, 2 * _SAMPLE)), _SAMPLE)
+    votes = [vote for vote in (is_noise(context, x.failure) for x in sample) if vote is not None]
     noisy = 2 * sum(votes) >= len(votes) > 0
     may_be_noise = noisy or not votes or failure.result.check in ("exact", "bias")
     # Truncation errs one way, so it looks like a wrong factor rather than noise. The probe tells them apart.
-    may_be_cut = all(x.comparison and x.comparison.nmse < _TRUNCATION_NMSE for x in sample[:1])
+    may_be_cut = all(x.seen.nmse < _TRUNCATION_NMSE for x in sample[:1])
     probed = "; ".join([*lost_bits(context)] or truncated_sums(context)) if may_be_noise or may_be_cut else ""
     reruns = [failure, *varied(related, _RERUNS - 1)]
     fits = best_fits(context, sample, noisy=may_be_noise or bool(probed)) if sample else []
     if probed:  # A measurement outranks a likeness.
-        fits = [fit for fit in fits if fit.is_exact or fit.precision.operands or _truncates(fit)]
+        fits = [x for x in fits if x.is_exact or x.precision.operands or x.precision.accumulator_rounding == "truncate"]
     for fit in [fit for fit in fits if noisy or probed or fit.is_exact or _is_consistent(fit, sample)][:3]:
         if 4 * (cleared := _cleared(context, fit, reruns)) >= 3 * len(reruns):
             if fit.is_exact or _is_consistent(fit, sample):
@@ -91,14 +97,21 @@ def precision(context: DiagnosisContext, failure: Failure) -> Cause | None:
                 lead = probed or _noise_in_words(sample) + _when(context, failure)
             declared = _spelled(Precision.of([context.subject.declared, fit.precision]))
             text = f"{lead}. Declaring precision={declared} clears {cleared} of the {len(reruns)} failures rerun"
-            return Cause("precision", text + _switch(context, fit), _could_be_rounding)
-    if probed or noisy:
-        return Cause("precision", probed or _noise_in_words(sample), _could_be_rounding)
+            return Cause("precision", text + _switch(context, fit), _could_be_rounding, claim=fit.text)
+    return Cause("precision", probed or _noise_in_words(sample), _could_be_rounding) if probed or noisy else None
+
+
+def same_errors(context: DiagnosisContext, failure: Failure) -> Cause | None:
+    """A narrower precision makes the very same errors, element by element. This calls no kernel."""
+    if failure.case.work > _FITTED_WORK or not _samples([failure], 1):
+        return None
+    others = varied((x for x in context.failures if x is not failure and x.case.work <= failure.case.work), 3)
+    for fit in best_fits(context, _samples((failure, *others), 3), noisy=True):
+        declared = context.declaring(declared=[context.subject.precision, fit.precision])
+        if fit.likeness > _NEAR_COPY and declared.judge(failure.case) is Verdict.PASS:
+            text = f"{fit.text}; if that is meant, declare precision {fit.precision}"
+            return Cause("precision", text, declared.clears)
     return None
-
-
-def _truncates(fit: Fit) -> bool:
-    return fit.precision.accumulator_rounding == "truncate"
 
 
 def needless_rounding(context: DiagnosisContext, failure: Failure) -> Cause | None:
@@ -107,23 +120,21 @@ def needless_rounding(context: DiagnosisContext, failure: Failure) -> Cause | No
     def is_slight(other: Failure) -> bool:
         return other.result.check == "exact" and context.passes(other.call, other.outputs)
 
-    if not is_slight(failure):
-        return None
-    text = f"something is held in too few bits: {failure.case.id} needs no rounding, yet is slightly off"
-    return Cause("precision", text, is_slight, is_slight=True)
+    claim, evidence = "something is held in too few bits", f"{failure.case.id} needs no rounding, yet is slightly off"
+    return claiming("precision", claim, evidence, is_slight)._replace(is_slight=True) if is_slight(failure) else None
 
 
-def _noise_in_words(sample: Sequence[Failure]) -> str:
-    worst = max(x.comparison.ratio for x in sample if x.comparison)
+def _noise_in_words(sample: Sequence[Sample]) -> str:
+    worst = max(x.seen.ratio for x in sample)
     return (
         f"its errors are rounding noise, up to {worst:.3g} times the budget, in a pattern that no one narrow format "
         "gives (look for narrow partial sums, cancellation or a fast approximation)"
     )
 
 
-def _is_consistent(fit: Fit, sample: Sequence[Failure]) -> bool:
+def _is_consistent(fit: Fit, sample: Sequence[Sample]) -> bool:
     """A stalled sum is smooth, not noisy. A model shows it by predicting several errors of very different sizes."""
-    errors = [math.log2(x.comparison.nmse) / 2 for x in sample if x.comparison and x.comparison.nmse]
+    errors = [math.log2(x.seen.nmse) / 2 for x in sample if x.seen.nmse]
     return len(errors) >= 3 and fit.mismatch < 0.5 and float(np.std(errors)) > 3 * fit.mismatch + 0.25
 
 
@@ -132,7 +143,5 @@ def _spelled(precision: Precision) -> str:
 
 
 def _switch(context: DiagnosisContext, fit: Fit) -> str:
-    switch = _SWITCHES.get(context.subject.framework)
-    return (
-        f"; for true float32, try {switch}" if switch and fit.precision.operands and context.dtype == "float32" else ""
-    )
+    switch = fit.precision.operands and context.dtype == "float32" and _SWITCHES.get(context.subject.framework)
+    return f"; for true float32, try {switch}" if switch else ""

@@ -8,6 +8,7 @@ import numpy as np
 
 from goldref.diagnosis.context import DiagnosisContext, Failure
 from goldref.diagnosis.noise import correlation
+from goldref.judge.comparison import Comparison
 from goldref.reference.formats import FLOAT32, FORMATS, Array
 from goldref.reference.precision import OUTPUT, Precision
 from goldref.reference.rounded import RoundedArithmetic
@@ -65,23 +66,26 @@ def _narrowed(place: str, bits: int) -> Fit:
     return Fit(Precision(sites={place: spec}), f"`{place}` is held in {kept}")
 
 
-def _error(context: DiagnosisContext, failure: Failure, fit: Fit, draw: int | None) -> Array:
-    """What a kernel of that precision would get wrong in the failure's failing output."""
-    subject, call = context.subject, failure.call
-    assert failure.comparison is not None
-    ar = RoundedArithmetic(Precision.of([subject.precision, fit.precision]), call.dtype, draw)
-    if fit.sums != "all":
-        ar = _PartlyNarrow(subject.precision, fit, call.dtype, draw)
-    outputs = subject.op.reference(ar, call, subject.conventions, subject.form)
-    index = [spec.name for spec in subject.op.outputs(call)].index(failure.comparison.target.name)
-    return failure.comparison.target.difference(outputs[index])
+class Sample(NamedTuple):
+    """A failure that is finite, with its failing output."""
 
+    failure: Failure
+    seen: Comparison
 
-def _excess(failure: Failure, modelled: Array) -> float:
-    """By how many powers of two the kernel's error exceeds the modelled one."""
-    assert failure.comparison is not None
-    length = float(np.linalg.norm(modelled))
-    return math.log2(failure.comparison.errors.total / length) if 0 < length < math.inf else 24.0
+    def modelled(self, fit: Fit, draw: int | None) -> Array:
+        """What a kernel of that precision would get wrong in this output."""
+        subject, call = self.failure.context.subject, self.failure.call
+        ar = RoundedArithmetic(Precision.of([subject.precision, fit.precision]), call.dtype, draw)
+        if fit.sums != "all":
+            ar = _PartlyNarrow(subject.precision, fit, call.dtype, draw)
+        outputs = subject.op.reference(ar, call, subject.conventions, subject.form)
+        index = [spec.name for spec in subject.op.outputs(call)].index(self.seen.target.name)
+        return self.seen.target.difference(outputs[index])
+
+    def excess(self, modelled: Array) -> float:
+        """By how many powers of two the kernel's error exceeds the modelled one."""
+        length = float(np.linalg.norm(modelled))
+        return math.log2(self.seen.errors.total / length) if 0 < length < math.inf else 24.0
 
 
 def _accumulators(context: DiagnosisContext) -> Iterator[Fit]:
@@ -97,16 +101,15 @@ def _accumulators(context: DiagnosisContext) -> Iterator[Fit]:
             yield Fit(blocked, f"a running sum is rounded to {name} after every {block} terms", sums="long")
 
 
-def _roundings(context: DiagnosisContext, failure: Failure) -> Iterator[Fit]:
-    """For each place, the numbers of bits that give about the failure's error."""
+def _roundings(context: DiagnosisContext, sample: Sample) -> Iterator[Fit]:
+    """For each place, the numbers of bits that give about the sample's error."""
     own_bits = FORMATS[context.dtype].bits
     defaults = {site.name: site.default_format(context.dtype).bits for site in context.subject.op.sites}
-    for place, default in (
-        {"operands": own_bits, "accumulator": FLOAT32.bits, "activations": own_bits} | defaults
-    ).items():
+    places = {"operands": own_bits, "accumulator": FLOAT32.bits, "activations": own_bits} | defaults
+    for place, default in places.items():
         bits = min(11, default - 1)
         for _ in range(3):
-            excess = _excess(failure, _error(context, failure, _narrowed(place, bits), 0))
+            excess = sample.excess(sample.modelled(_narrowed(place, bits), 0))
             bits, tried = min(max(round(bits - excess), _FEWEST_BITS), default - 1), bits
             if bits == tried:
                 break
@@ -124,24 +127,22 @@ def _roundings(context: DiagnosisContext, failure: Failure) -> Iterator[Fit]:
             yield Fit(Precision(sites={OUTPUT.name: name}), f"its output is cut to {bits} bits, not rounded to nearest")
 
 
-def best_fits(context: DiagnosisContext, failures: Sequence[Failure], *, noisy: bool) -> list[Fit]:
-    """The precisions that might explain these finite failures, the closest first."""
+def best_fits(context: DiagnosisContext, samples: Sequence[Sample], *, noisy: bool) -> list[Fit]:
+    """The precisions that might explain these failures, the closest first."""
     fits = []
-    for fit in (*_accumulators(context), *(_roundings(context, failures[0]) if noisy else ())):
+    for fit in (*_accumulators(context), *(_roundings(context, samples[0]) if noisy else ())):
         misses: list[float] = []
         likeness = 0.0
-        for failure in failures:
-            assert failure.comparison is not None
-            plain = _error(context, failure, fit, None)
-            observed = failure.comparison.target.difference(failure.comparison.output)
+        for sample in samples:
+            plain, observed = sample.modelled(fit, None), sample.seen.target.difference(sample.seen.output)
             # A smooth error, such as a stray factor, correlates with any bias; only a residue of noise is evidence.
-            exact = failure.comparison.target.values
+            exact = sample.seen.target.values
             likeness = max(likeness, correlation(*(_without_gain(x, exact) for x in (observed, plain))))
             if np.linalg.norm(observed - plain) < _SAME_LENGTH * np.linalg.norm(observed):
                 likeness = 1.0
-            misses.append(min(abs(_excess(failure, plain)), 6.0))
+            misses.append(min(abs(sample.excess(plain)), 6.0))
             if misses[-1] > 1:
-                misses[-1] = min(misses[-1], abs(_excess(failure, _error(context, failure, fit, 0))))
+                misses[-1] = min(misses[-1], abs(sample.excess(sample.modelled(fit, 0))))
             if sum(misses) > 2 * len(misses) + 2:
                 break
         else:

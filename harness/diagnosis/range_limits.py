@@ -5,12 +5,12 @@ from collections.abc import Callable, Collection, Iterable, Sequence
 from dataclasses import dataclass, replace
 from itertools import groupby, product
 
+from goldref.diagnosis.bisection import bisect
 from goldref.diagnosis.range_readings import Reading, Sweep
 from goldref.diagnosis.range_suspects import Suspect, find_suspects
 from goldref.judge.subject import Subject
 from goldref.judge.verdict import Verdict
-from goldref.ops.op import Op
-from goldref.ops.scale_axis import ScaleAxis, scaling
+from goldref.ops.scale_axis import ScaleAxis
 
 _DIRECTIONS = {"ceiling": 1, "floor": -1}
 _STARTS = (1.0, 1 / 16, 16.0)
@@ -66,7 +66,7 @@ class Limit:
 
 @dataclass(frozen=True)
 class AxisLimits:
-    """One axis, turned both ways. It has no limits if the kernel is not right at its `start`."""
+    """One axis, followed both ways. It has no limits if the kernel is not right at its `start`."""
 
     dial: ScaleAxis
     start: Reading
@@ -79,14 +79,6 @@ class AxisLimits:
         return [limit for limit in (self.ceiling, self.floor) if limit]
 
 
-def scale_axes_of(op: Op) -> tuple[ScaleAxis, ...]:
-    if op.scale_axes:
-        return op.scale_axes
-    plain = (case for case in op.cases() if case.kind == "ordinary" and not case.options)
-    ordinary = min(plain, key=lambda case: case.work)
-    return tuple(scaling(replace(ordinary, name=name, golden=False), name) for name in op.arrays)
-
-
 def find_limits(
     subject: Subject,
     dtype: str,
@@ -96,11 +88,8 @@ def find_limits(
     progress: Callable[[Collection[Sweep]], Iterable[Sweep]] = iter,
     strict: bool = False,
 ) -> list[AxisLimits]:
-    """A AxisLimits for each of `axes`, or of the op's. Each axis's right answers help to name the others' sites."""
-    sweeps = [
-        Sweep(subject, axis, subject.fitted(axis.case).build(dtype, seed), strict=strict)
-        for axis in axes or scale_axes_of(subject.op)
-    ]
+    """Along each of `axes`, or of the op's. Each axis's right answers help to name the others' sites."""
+    sweeps = [Sweep.along(axis, subject, dtype, seed, strict=strict) for axis in axes or subject.op.scale_axes]
     found = [_limits(sweep, _DIRECTIONS) for sweep in progress(sweeps)]
     results = []
     for sweep, limits in zip(sweeps, found, strict=True):
@@ -112,8 +101,7 @@ def find_limits(
 
 def first_fault(subject: Subject, dtype: str, seed: int) -> Limit | None:
     """The first limit that is a fault, at a fraction of the cost of finding them all."""
-    axes = scale_axes_of(subject.op)
-    sweeps = [Sweep(subject, axis, subject.fitted(axis.case).build(dtype, seed)) for axis in axes]
+    sweeps = [Sweep.along(axis, subject, dtype, seed) for axis in subject.op.scale_axes]
     for side, sweep in product(_DIRECTIONS, sweeps):
         if (limits := _limits(sweep, [side])) and limits[0].is_fault:
             for other in sweeps:
@@ -134,7 +122,7 @@ def _explained(limit: Limit, sweep: Sweep, sweeps: Sequence[Sweep]) -> Limit:
     # Another option, such as a soft cap, may send a site's values down another path.
     alike = [other for other in sweeps if other.start.options.keys() == sweep.start.options.keys()]
     evidence = [reading for other in alike for reading in other.readings.values()]
-    suspects = find_suspects(sweep, limit.within, limit.beyond, evidence, scale_axes_of(sweep.subject.op))
+    suspects = find_suspects(sweep, limit.within, limit.beyond, evidence)
     return replace(limit, suspects=tuple(suspects))
 
 
@@ -147,13 +135,10 @@ def _limit(sweep: Sweep, side: str, start: Reading) -> Limit:
         within = beyond
     else:
         return Limit(sweep.axis, side, within, Reading(within.scale, Verdict.INCONCLUSIVE, "the search ends"))
-    while abs(math.log2(beyond.scale / within.scale)) > _resolution(beyond) * 1.001:
-        middle = sweep.read(math.sqrt(within.scale * beyond.scale))
-        within, beyond = (middle, beyond) if middle.right else (within, middle)
-    return Limit(sweep.axis, side, within, beyond)
 
+    def between(right: Reading, beyond: Reading) -> Reading | None:
+        resolution = _UNJUDGED if not beyond.wrong else _SHARP if beyond.ratio > 8 else _GRADUAL
+        is_close = abs(math.log2(beyond.scale / right.scale)) <= resolution * 1.001
+        return None if is_close else sweep.read(math.sqrt(right.scale * beyond.scale))
 
-def _resolution(beyond: Reading) -> float:
-    if not beyond.wrong:
-        return _UNJUDGED
-    return _SHARP if beyond.ratio > 8 else _GRADUAL
+    return Limit(sweep.axis, side, *bisect(lambda reading: reading.right, within, beyond, between))

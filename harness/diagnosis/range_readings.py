@@ -68,6 +68,10 @@ class Sweep:
     strict: bool = True
     readings: dict[float, Reading] = field(default_factory=dict, init=False)
 
+    @classmethod
+    def along(cls, axis: ScaleAxis, subject: Subject, dtype: str, seed: int, *, strict: bool = True) -> "Sweep":
+        return cls(subject, axis, subject.fitted(axis.case).build(dtype, seed), strict=strict)
+
     def call(self, scale: float) -> Call:
         with np.errstate(over="ignore", invalid="ignore"):
             return self.axis.at_scale(self.start, scale)
@@ -93,14 +97,13 @@ class Sweep:
         settled, judged = self.subject.op.interpret(call, outputs, self.subject.conventions)
         expectation = expect(self.subject, settled)
         peaks = {site.name: peak for site, peak in expectation.peaks.items()}
-        inputs = {name: _peak(call.wide(name)) for name, x in call.tensors.items() if x.dtype.kind not in "biu"}
+        inputs = {name: peak_of(call.wide(name)) for name, x in call.tensors.items() if x.dtype.kind not in "biu"}
         peaks |= {f"input {name}": peak for name, peak in inputs.items() if peak not in peaks.values()}
-        non_finite = sum(
-            int((~np.isfinite(x) & t.finite).sum()) for x, t in zip(judged, expectation.targets, strict=True)
-        )
+        pairs = list(zip(expectation.targets, judged, strict=True))
+        non_finite = sum(int((~np.isfinite(x) & target.finite).sum()) for target, x in pairs)
         reading = Reading(scale, Verdict.INCONCLUSIVE, "", False, peaks, sum(x.size for x in judged), non_finite)
         for target in expectation.targets:
-            if not target.format.smallest_normal <= _peak(target.values) <= target.format.largest:
+            if not target.format.smallest_normal <= peak_of(target.values) <= target.format.largest:
                 return replace(reading, message=f"the exact {target.name} leaves the range of its dtype")
 
         # More draws only widen a budget, so a few settle that an answer is right.
@@ -123,8 +126,8 @@ class Sweep:
         return replace(reading, wrong=True, verdict=result.verdict, message=result.headline, advisory=excuse)
 
 
-def _peak(x: Array) -> float:
-    return float(np.max(np.abs(x), where=np.isfinite(x), initial=0.0))
+def peak_of(x: Array, below: float = math.inf) -> float:
+    return float(np.max(np.abs(x), where=np.abs(x) < below, initial=0.0))
 
 
 def _is_lost(x: Array, original: Array) -> bool:

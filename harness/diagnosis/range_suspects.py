@@ -5,12 +5,11 @@ is as far out as in the failing call. Whatever no call clears is reported, so se
 """
 
 import math
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable
 from itertools import product
 from typing import NamedTuple
 
 from goldref.diagnosis.range_readings import Reading, Sweep
-from goldref.ops.scale_axis import ScaleAxis
 from goldref.reference.formats import FORMATS
 
 # Between different inputs a limit is not sharp: partial sums overflow before their total, and underflow takes the
@@ -54,9 +53,7 @@ class Suspect(NamedTuple):
         return f"{'grows' if self.grows else 'falls'} from {self.holds:.3g} to {self.fails:.3g}"
 
 
-def find_suspects(
-    sweep: Sweep, right: Reading, wrong: Reading, evidence: Iterable[Reading], axes: Sequence[ScaleAxis]
-) -> list[Suspect]:
+def find_suspects(sweep: Sweep, right: Reading, wrong: Reading, evidence: Iterable[Reading]) -> list[Suspect]:
     """The suspects between two neighbouring readings of `sweep` that neither `evidence` nor aimed calls clear."""
     inward = sweep.read(wrong.scale * (0.5 if wrong.scale > right.scale else 2))
     if not (wrong.peaks and right.peaks and inward.peaks):
@@ -72,7 +69,7 @@ def find_suspects(
     suspects = [s for s in suspects if not any(s.is_cleared_by(x, blurs[s.grows]) for x in telling)] or suspects
 
     left, failing = suspects, sweep.call(wrong.scale)
-    for axis, scale in product(axes, _AIMS):
+    for axis, scale in product(sweep.subject.op.scale_axes, _AIMS):
         if len(suspects) <= 1 or not left:
             break
         reading = Sweep(sweep.subject, axis, failing, hasty=True).read(scale)

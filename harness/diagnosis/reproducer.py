@@ -9,7 +9,6 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from goldref.diagnosis.context import Failure, varied
-from goldref.diagnosis.diagnose import obscurity
 from goldref.diagnosis.shrink import MOST_CALLS, Shrunk, shrink
 from goldref.errors import UsageError
 from goldref.judge.layouts import place
@@ -24,41 +23,49 @@ _LONG_RUN = 6
 class _Dialect(NamedTuple):
     """How a framework spells things, as format strings."""
 
-    imports: str
-    dtype: str
-    array: str
+    module: str
+    alias: str
     view: str
-    as_list: str
+    array: str = "{alias}.array({values}, {dtype})"
+    as_list: str = "{}.astype(float).ravel().tolist()"
 
 
 _DIALECTS = {
     "numpy": _Dialect(
-        "import numpy as np",
-        "np.{}",
-        "np.array({values}, {dtype})",
-        "np.lib.stride_tricks.as_strided({x}[{offset}:], {shape}, [{x}.itemsize * s for s in {strides}])",
-        "{}.astype(float).ravel().tolist()",
+        "numpy", "np", "np.lib.stride_tricks.as_strided({x}[{offset}:], {shape}, [{x}.itemsize * s for s in {strides}])"
     ),
     "torch": _Dialect(
-        "import torch",
-        "torch.{}",
-        "torch.tensor({values}, dtype={dtype}, device={device!r})",
+        "torch",
+        "torch",
         "{x}.as_strided({shape}, {strides}, {offset})",
+        "torch.tensor({values}, dtype={dtype}, device={device!r})",
         "{}.float().flatten().tolist()",
     ),
-    "jax": _Dialect(
-        "import jax.numpy as jnp", "jnp.{}", "jnp.array({values}, {dtype})", "", "{}.astype(float).ravel().tolist()"
-    ),
+    "jax": _Dialect("jax.numpy", "jnp", ""),
     "mlx": _Dialect(
-        "import mlx.core as mx",
-        "mx.{}",
-        "mx.array({values}, {dtype})",
+        "mlx.core",
+        "mx",
         "mx.as_strided({x}, {shape}, {strides}, {offset})",
-        "{}.astype(mx.float32).flatten().tolist()",
+        as_list="{}.astype(mx.float32).flatten().tolist()",
     ),
 }
+_SCRIPT = '''"""{case.op} in {dtype}, shrunk by goldref from the case {case.id}."""
+
+import math
+
+{imports}
 
 
+def reproduce(kernel):
+{body}
+
+
+if __name__ == "__main__":
+    {main}
+'''
+
+
+@np.errstate(all="ignore")
 def reproduce(failures: Sequence[Failure]) -> str:
     """The script for the plainest of these failures that one call shows."""
     if not failures:
@@ -67,9 +74,8 @@ def reproduce(failures: Sequence[Failure]) -> str:
         raise UsageError("a reproducer is a Python script, and this kernel is a program; use the rerun command")
     found: list[Shrunk] = []
     calls = 0
-    for failure in sorted(varied(failures, 2 * _TRIES), key=obscurity)[:_TRIES]:
-        with np.errstate(all="ignore"):
-            shrunk = shrink(failure, MOST_CALLS - calls)
+    for failure in sorted(varied(failures, 2 * _TRIES), key=lambda x: x.obscurity)[:_TRIES]:
+        shrunk = shrink(failure, MOST_CALLS - calls)
         if shrunk and shrunk.check not in ("type", "dtype"):
             found.append(shrunk)
             calls += shrunk.calls
@@ -77,13 +83,12 @@ def reproduce(failures: Sequence[Failure]) -> str:
             if shrunk.elements <= _SMALL_ENOUGH or calls >= MOST_CALLS:
                 break
     if found:
-        with np.errstate(all="ignore"):
-            return _script(min(found, key=lambda shrunk: shrunk.elements))
+        return _script(min(found, key=lambda shrunk: shrunk.elements))
     raise UsageError("no single call shows this failure in its numbers; use the rerun command in its message")
 
 
 def _script(shrunk: Shrunk) -> str:
-    context, call = shrunk.failure.context, shrunk.call
+    context, call = shrunk.context, shrunk.call
     subject, dialect = context.subject, _DIALECTS[context.subject.framework]
     given, interface = subject.op.to_kernel(call, subject.conventions), subject.executor.interface
     body = [line for name, x in given.tensors.items() for line in _array(subject, name, x, call.layouts.get(name))]
@@ -99,38 +104,21 @@ def _script(shrunk: Shrunk) -> str:
     else:
         body += [calling, *_assertion(shrunk, dialect)]
 
-    uses_ml_dtypes = subject.framework == "numpy" and call.dtype == "bfloat16"
-    head = [f'"""{subject.op.name} in {call.dtype}, shrunk by goldref from the case {shrunk.case.id}."""', ""]
-    head += [
-        "import math",
-        "",
-        *["import ml_dtypes"] * uses_ml_dtypes,
-        dialect.imports,
-        "",
-        "",
-        "def reproduce(kernel):",
-    ]
+    imports = "import ml_dtypes\n" * (subject.framework == "numpy" and call.dtype == "bfloat16")
+    imports += f"import {dialect.module}" + f" as {dialect.alias}" * (dialect.alias != dialect.module)
     wrapped = (textwrap.fill(line, 116, subsequent_indent="    ") if line[-1] != '"' else line for line in body)
-    tail = [
-        "",
-        "",
-        'if __name__ == "__main__":',
-        *(line and f"    {line}" for line in _main(interface.import_path)),
-        "",
-    ]
-    return "\n".join([*head, textwrap.indent("\n".join(wrapped), "    "), *tail])
+    text, main = textwrap.indent("\n".join(wrapped), "    "), _main(interface.import_path)
+    return _SCRIPT.format(case=shrunk.case, dtype=call.dtype, imports=imports, body=text, main=main)
 
 
 def _array(subject: Subject, name: str, x: Array, layout: str | None) -> list[str]:
     dialect, type_name = _DIALECTS[subject.framework], x.dtype.name
-    dtype = dialect.dtype.format("bool_" if type_name == "bool" and subject.framework != "torch" else type_name)
-    dtype = dtype.replace("np.bfloat16", "ml_dtypes.bfloat16") if subject.framework == "numpy" else dtype
+    home = "ml_dtypes" if (subject.framework, type_name) == ("numpy", "bfloat16") else dialect.alias
+    dtype = f"{home}.{'bool_' if type_name == 'bool' and subject.framework != 'torch' else type_name}"
 
     def flat(values: Array) -> str:
-        numbers = widen(values) if values.dtype in DTYPES.values() else values
-        return dialect.array.format(
-            values=_literal(numbers.ravel().tolist()), dtype=dtype, device=subject.device or "cpu"
-        )
+        numbers = _literal((widen(values) if values.dtype in DTYPES.values() else values).ravel().tolist())
+        return dialect.array.format(alias=dialect.alias, values=numbers, dtype=dtype, device=subject.device or "cpu")
 
     if layout is None:
         return [f"{name} = {flat(x)}.reshape({x.shape})"]
@@ -142,9 +130,7 @@ def _array(subject: Subject, name: str, x: Array, layout: str | None) -> list[st
 def _literal(values: Iterable[Any]) -> str:
     """A list, with long runs of one value written as products."""
     parts: list[list[str] | str] = []
-    for text, run in groupby(
-        repr(x) if math.isfinite(x) else str(x).replace("inf", "math.inf").replace("nan", "math.nan") for x in values
-    ):
+    for text, run in groupby(repr(x).replace("inf", "math.inf").replace("nan", "math.nan") for x in values):
         count = len(list(run))
         if count >= _LONG_RUN:
             parts.append(f"[{text}] * {count}")
@@ -157,15 +143,12 @@ def _literal(values: Iterable[Any]) -> str:
 
 def _assertion(shrunk: Shrunk, dialect: _Dialect) -> list[str]:
     """Holds for a right kernel and fails for this one. It looks at the worst row, or at all if no one row is wrong."""
-    context, call = shrunk.failure.context, shrunk.call
+    context, call = shrunk.context, shrunk.call
     op, conventions = context.subject.op, context.subject.conventions
-    specs, outputs = op.outputs(call), context.run(call)
-    # The change of layout is its own inverse.
-    shapes = [x.shape for x in op.from_kernel(tuple(np.empty(spec.shape, bool) for spec in specs), conventions)]
+    specs, outputs = op.kernel_outputs(call, conventions), context.run(call)
     if outputs is None:
-        return [f"assert tuple({spec.name}.shape) == {shape}" for spec, shape in zip(specs, shapes, strict=True)]
-    settled, outputs = op.interpret(call, outputs, conventions)
-    comparisons = context.expectation(settled).compare(outputs)
+        return [f"assert tuple({spec.name}.shape) == {spec.shape}" for spec in specs]
+    comparisons = context.compare(call, outputs)
 
     def wrongness(index: int) -> Array:
         target, output, _, budget = comparisons[index]
@@ -177,15 +160,13 @@ def _assertion(shrunk: Shrunk, dialect: _Dialect) -> list[str]:
     index = max(range(len(specs)), key=lambda i: (wrongness(i).max(), comparisons[i].ratio))
     (target, _, _, budget), rows = comparisons[index], wrongness(index)
     where = np.unravel_index(np.argmax(rows), rows.shape) if rows.max() > 1 else ()
-    numbered = op.from_kernel(tuple(np.arange(math.prod(shape)).reshape(shape) for shape in shapes), conventions)
+    numbered = op.from_kernel(tuple(np.arange(math.prod(x.shape)).reshape(x.shape) for x in specs), conventions)
     positions, expected = numbered[index][where].ravel().tolist(), target.exact[where].ravel()
     is_run = positions == list(range(positions[0], positions[-1] + 1))
-    values = dialect.as_list.format(target.name)
-    lines = [
-        f"got = {values}",
-        f"got = got[{positions[0]}:{positions[-1] + 1}]" if is_run else f"got = [got[i] for i in {positions}]",
-    ]
-    lines += ["# Equal logits allow other answers too. This one is the nearest."] * bool(settled.hints)
+    picked = f"got[{positions[0]}:{positions[-1] + 1}]" if is_run else f"[got[i] for i in {positions}]"
+    lines = [f"got = {dialect.as_list.format(target.name)}", f"got = {picked}"]
+    if op.interpret(call, outputs, conventions)[0].hints:
+        lines.append("# Equal logits allow other answers too. This one is the nearest.")
     if not np.isfinite(expected).all():
         return [*lines, 'assert not any(map(math.isfinite, got)), f"got {got}, expected NaN"']
     if shrunk.check == "exact":
@@ -200,8 +181,8 @@ def _assertion(shrunk: Shrunk, dialect: _Dialect) -> list[str]:
     ]
 
 
-def _main(import_path: tuple[str, str] | None) -> list[str]:
+def _main(import_path: tuple[str, str] | None) -> str:
     module, name = import_path or ("__main__", "")
     if module != "__main__" and all(part.isidentifier() for part in f"{module}.{name}".split(".")):
-        return [f"from {module} import {name.partition('.')[0]}", "", f"reproduce({name})"]
-    return ['raise SystemExit("Replace this line: import your kernel, and call reproduce(kernel).")']
+        return f"from {module} import {name.partition('.')[0]}\n\n    reproduce({name})"
+    return 'raise SystemExit("Replace this line: import your kernel, and call reproduce(kernel).")'

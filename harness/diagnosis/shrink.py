@@ -2,11 +2,13 @@
 
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, replace
+from functools import partial
 from typing import Any
 
 import numpy as np
 
-from goldref.diagnosis.context import Failure
+from goldref.diagnosis.bisection import bisect
+from goldref.diagnosis.context import DiagnosisContext, Failure
 from goldref.judge.trial import examine_call
 from goldref.ops.call import Call
 from goldref.ops.case import Case
@@ -30,7 +32,7 @@ _SIMPLER: tuple[Callable[[Array], Array], ...] = (
 class Shrunk:
     """The smallest call so far, and the check that it fails."""
 
-    failure: Failure
+    context: DiagnosisContext
     case: Case
     call: Call
     check: str | None = None
@@ -41,12 +43,10 @@ class Shrunk:
     def elements(self) -> int:
         return sum(x.size for x in self.call.tensors.values())
 
-    def failure(self, call: Call) -> tuple[str | None, float]:
+    def failed_check(self, call: Call) -> tuple[str | None, float]:
         """Which check one call fails, and by what ratio if that is a budget."""
         self.calls += 1
-        result = examine_call(self.failure.context.subject, call).result()
-        if result.check is None:
-            return None, 0.0
+        result = examine_call(self.context.subject, call).result()
         return ("nmse" if result.check in _OVER_BUDGET else result.check), result.ratio or np.inf
 
     def accept(self, case: Case, call: Call | None, least_ratio: float) -> bool:
@@ -54,10 +54,10 @@ class Shrunk:
             return False
         if self.check == "exact":  # That is the case's claim, which holds only for its own inputs.
             self.calls += 1
-            record = self.failure.context.examine(case)
+            record = self.context.examine(case)
             call, check, ratio = record.call, record.result().check, np.inf
         else:
-            check, ratio = self.failure(call)
+            check, ratio = self.failed_check(call)
         if check == self.check and ratio >= least_ratio:
             self.case, self.call = case, call
             return True
@@ -66,8 +66,8 @@ class Shrunk:
 
 def shrink(failure: Failure, most_calls: int = MOST_CALLS) -> Shrunk | None:
     """None if no single call shows the failure plainly."""
-    best = Shrunk(failure, replace(failure.case, golden=False), failure.call, most_calls=most_calls)
-    best.check, ratio = best.failure(failure.call)
+    best = Shrunk(failure.context, replace(failure.case, golden=False), failure.call, most_calls=most_calls)
+    best.check, ratio = best.failed_check(failure.call)
     if best.check in (None, "bias"):
         if failure.repeated.result().check != "exact":
             return None
@@ -79,6 +79,9 @@ def shrink(failure: Failure, most_calls: int = MOST_CALLS) -> Shrunk | None:
         layouts = {name: view for name, view in best.call.layouts.items() if call and name in call.tensors}
         return best.accept(case, call and replace(call, layouts=layouts), least)
 
+    def resized(name: str, size: Any) -> bool:
+        return attempt(best.case.resized(**{name: size}))
+
     if best.check != "exact":
         for name in failure.call.layouts:
             fewer = {other: view for other, view in best.call.layouts.items() if other != name}
@@ -87,7 +90,7 @@ def shrink(failure: Failure, most_calls: int = MOST_CALLS) -> Shrunk | None:
             attempt(replace(best.case, options={key: x for key, x in best.case.options.items() if key != name}))
     # Some sizes are tied to others, as heads are, so a second pass finds more.
     for name in 2 * best.case.sizes._fields:
-        _shrink_size(getattr(best.case.sizes, name), lambda size, name=name: attempt(best.case.resized(**{name: size})))  # type: ignore[misc]
+        _shrink_size(getattr(best.case.sizes, name), partial(resized, name))
     if best.check != "exact":
         for name, x in best.call.tensors.items():
             if x.dtype in DTYPES.values():
@@ -101,20 +104,13 @@ def _shrink_size(size: Any, attempt: Callable[[Any], bool]) -> None:
     elif isinstance(size, int) and not isinstance(size, bool):
         # Failures are not monotonic in a size: try the places where kernels change, then bisect below the first.
         edges = sorted({(1 << power) + step for power in range(size.bit_length()) for step in (0, 1)})
-        low = 0
-        for edge in (edge for edge in edges if edge < size):
-            if attempt(edge):
-                size = edge
-                break
-            low = edge
-        while size - low > 1:
-            middle = (low + size) // 2
-            low, size = (low, middle) if attempt(middle) else (middle, size)
+        first = next((edge for edge in edges if edge < size and attempt(edge)), size)
+        bisect(attempt, first, max((edge for edge in edges if edge < first), default=0))
 
 
 def _simplified(best: Shrunk, name: str) -> Iterator[Call]:
     """Simpler values for one array, of those that stay within its own bounds or at zero, and leave one right answer."""
-    context, x = best.failure.context, best.call.wide(name)
+    context, x = best.context, best.call.wide(name)
     for simplify in _SIMPLER:
         with np.errstate(invalid="ignore"):
             simpler = np.where(np.isfinite(x), simplify(x), x)

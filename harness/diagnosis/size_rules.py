@@ -1,13 +1,16 @@
 """At which sizes something happens, as a rule such as "K > 128 and K is not a multiple of 32"."""
 
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Container, Iterator, Mapping
 from itertools import product
-from typing import Any, NamedTuple
+from typing import Any, Literal, NamedTuple
 
+from goldref.diagnosis.bisection import bisect
 from goldref.ops.case import Sizes
 
 #: Whether it happens at these sizes; None if that cannot be told.
 Test = Callable[[Sizes], bool | None]
+#: About one size, in words and as a test.
+Rule = tuple[str, Callable[[int], bool]]
 
 _SCREEN = (1, 2, 16, 64, 128)
 _SCAN = (1, 2, 3, 4, 5, 6, 7, 8, 9, 12, 15, 16, 17, 24, 31, 32, 33, 40, 48, 63, 64, 65, 80, 96, 127, 128, 129, 160)
@@ -24,12 +27,12 @@ class Clause(NamedTuple):
     text: str
     holds: Callable[[Any], bool]
     seen: Mapping[Any, bool]
-    #: Whether it is only "at least so large", as opposed to a pattern.
-    is_threshold: bool = False
+    #: A threshold is only "at least so large". Sizes that follow no rule are listed.
+    form: Literal["threshold", "bounded", "periodic", "listed"]
 
     @property
     def smallest(self) -> Any:
-        return min(size for size, happens in self.seen.items() if happens)
+        return _smallest(self.seen)
 
 
 def find_rule(start: Sizes, test: Test) -> list[Clause]:
@@ -46,7 +49,7 @@ def _scan(start: Sizes, name: str, test: Test) -> dict[Any, bool]:
     size = getattr(start, name)
     seen: dict[Any, bool] = {size: True}
 
-    def look(*values: Any) -> None:
+    def look(*values: Any) -> bool | None:
         for value in values:
             sizes = start._replace(**{name: value})
             try:
@@ -55,6 +58,7 @@ def _scan(start: Sizes, name: str, test: Test) -> dict[Any, bool]:
                 possible = False
             if possible and (happens := test(sizes)) is not None:
                 seen[value] = happens
+        return seen.get(values[-1])
 
     if isinstance(size, tuple):
         look(*_BATCHES)
@@ -64,17 +68,10 @@ def _scan(start: Sizes, name: str, test: Test) -> dict[Any, bool]:
         if not all(seen.values()):
             look(*_SCAN, *(above // 2 + step for step in (-1, 0, 1, 2, 4, 8, 16, 32, 64) if above // 2 + step > 0))
             look(above + 1, *(x + step for x in (256, 512, 1024, 4096) if x < size for step in (-1, 0, 1)))
-            _sharpen(seen, look)
+            if below := [x for x in seen if x < _smallest(seen)]:
+                bisect(look, _smallest(seen), max(below))
             look(*(_smallest(seen) + modulus for modulus in _MODULI[:7]))
     return seen
-
-
-def _sharpen(seen: dict[int, bool], look: Callable[[int], None]) -> None:
-    """Bisect below the smallest size at which it happens."""
-    while (low := max((x for x in seen if x < _smallest(seen)), default=0)) and _smallest(seen) - low > 1:
-        look(middle := (low + _smallest(seen)) // 2)
-        if middle not in seen:
-            return
 
 
 def _smallest(seen: Mapping[int, bool]) -> int:
@@ -89,14 +86,14 @@ def _clause(name: str, seen: dict[Any, bool]) -> Clause | None:
         for (pattern, fits), (bound, within) in product(_patterns(name, hits), _bounds(name, hits)):
             if all((fits(size) and within(size)) == happens for size, happens in seen.items()):
                 text = " and ".join(filter(None, (bound, pattern)))
-                is_threshold = not pattern and within(max(seen))
-                return Clause(name, text, lambda x, f=fits, w=within: f(x) and w(x), seen, is_threshold)  # type: ignore[misc]
+                form: Any = "periodic" if pattern else "threshold" if within(max(seen)) else "bounded"
+                return Clause(name, text, lambda size: fits(size) and within(size), seen, form)  # noqa: B023  # The loop ends here.
     misses = sorted(size for size, happens in seen.items() if not happens)
     text = f"{name} is {_listed(hits)} but not {_listed(misses)}"
-    return Clause(name, text, lambda size: seen.get(size, False), seen)
+    return Clause(name, text, lambda size: seen.get(size, False), seen, "listed")
 
 
-def _patterns(name: str, hits: list[int]) -> Iterator[tuple[str, Callable[[int], bool]]]:
+def _patterns(name: str, hits: list[int]) -> Iterator[Rule]:
     def remainder(modulus: int, value: int, equal: bool) -> Callable[[int], bool]:
         return lambda size: (size % modulus == value) == equal
 
@@ -107,15 +104,27 @@ def _patterns(name: str, hits: list[int]) -> Iterator[tuple[str, Callable[[int],
         yield f"{name} mod {modulus} = {hits[0] % modulus}", remainder(modulus, hits[0] % modulus, equal=True)
 
 
-def _bounds(name: str, hits: list[int]) -> Iterator[tuple[str, Callable[[int], bool]]]:
+def _bounds(name: str, hits: list[int]) -> Iterator[Rule]:
     low, high = hits[0], hits[-1]
     yield "", lambda size: True
-    # Thresholds are written at the round number, which is the one in the kernel's source.
-    yield f"{name} > {low - 1}" if low % 2 and low > 3 else f"{name} >= {low}", lambda size: size >= low
+    yield at_least(name, low)
     if low == high:
         yield f"{name} = {low}", lambda size: size == low
-    yield f"{name} < {high + 1}" if high % 2 else f"{name} <= {high}", lambda size: size <= high
+    yield at_most(name, high)
     yield f"{low} <= {name} <= {high}", lambda size: low <= size <= high
+
+
+def at_least(name: str, low: int) -> Rule:
+    """Written at the round number, which is the one in the kernel's source."""
+    return f"{name} > {low - 1}" if low % 2 and low > 3 else f"{name} >= {low}", lambda size: size >= low
+
+
+def at_most(name: str, high: int) -> Rule:
+    return f"{name} < {high + 1}" if high % 2 else f"{name} <= {high}", lambda size: size <= high
+
+
+def spelled(sizes: Sizes, without: Container[str] = ()) -> str:
+    return ", ".join(f"{name} = {size}" for name, size in sizes._asdict().items() if size and name not in without)
 
 
 def _listed(sizes: list[Any]) -> str:

@@ -147,7 +147,7 @@ class Subject:
                 raise FailureError("shape", message, call)
             if x.dtype != DTYPES[spec.dtype]:
                 message = f"{spec.name} is {x.dtype.name}; cast it to {spec.dtype}"
-                raise FailureError("dtype", message, call, returned=x.dtype.name)
+                raise FailureError("dtype", message, call, returned=x.dtype.name, wanted=spec.dtype)
         return self._canonical(call, outputs)
 
     def reread(self, call: Call) -> Outputs | None:

@@ -1,7 +1,6 @@
 """One kernel on one case: the checks that procedures are written in, and the one path from a case to a verdict."""
 
 from collections.abc import Callable, Collection, Iterable
-from contextlib import suppress
 from dataclasses import dataclass, replace
 from enum import Enum, auto
 from functools import cached_property
@@ -137,12 +136,9 @@ class Trial:
 
 
 def _built(subject: Subject, case: Case, dtype: str, seed: int) -> tuple[Case, Call]:
-    if (fitted := subject.fitted(case)) is not case:
-        # Some families need their own sizes, as quantised weights need whole blocks. The case is then unsupported.
-        with suppress(ArithmeticError, LookupError, ValueError):
-            call = fitted.build(dtype, seed)
-            subject.op.outputs(call)
-            return fitted, call
+    # Some families need their own sizes. The case is then unsupported.
+    if (fitted := subject.fitted(case)) is not case and (call := subject.op.try_build(fitted, dtype, seed)):
+        return fitted, call
     return case, case.build(dtype, seed)
 
 

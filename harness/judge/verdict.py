@@ -43,12 +43,12 @@ class FailureError(Exception):
     Attributes:
         check: One of CHECKS.
         call: The call whose result was wrong.
-        returned: For "dtype", the one that came back.
+        returned, wanted: For "dtype", the one that came back and the one that should have.
     """
 
-    def __init__(self, check: str, message: str, call: Call, returned: str | None = None) -> None:
+    def __init__(self, check: str, message: str, call: Call, returned: str = "", wanted: str = "") -> None:
         super().__init__(message)
-        self.check, self.call, self.returned = check, call, returned
+        self.check, self.call, self.returned, self.wanted = check, call, returned, wanted
 
 
 @dataclass(frozen=True)

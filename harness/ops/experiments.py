@@ -10,12 +10,17 @@ from goldref.reference.formats import Array
 
 
 class Experiment(NamedTuple):
-    """A diagnosis that holds if `outputs` are right for `call`."""
+    """A diagnosis that holds if `outputs` are right for `call`. Its `variant` is what follows the claim's colon."""
 
     kind: str
-    text: str
+    claim: str
     call: Call
     outputs: Outputs
+    variant: str = ""
+
+    def repeats(self, other: "Experiment") -> bool:
+        """Whether it is the same experiment, on whatever call."""
+        return (self.claim, self.variant) == (other.claim, other.variant)
 
 
 #: Calls the kernel.

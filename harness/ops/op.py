@@ -2,6 +2,7 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterable, Mapping
+from contextlib import suppress
 from dataclasses import replace
 from functools import cached_property
 from typing import Any, ClassVar, NamedTuple
@@ -13,13 +14,14 @@ from goldref.ops.benchmark import Benchmark
 from goldref.ops.call import Call, Outputs
 from goldref.ops.case import TIERS, Case, Sizes
 from goldref.ops.experiments import BitProbe, Hypothesis
-from goldref.ops.scale_axis import ScaleAxis
+from goldref.ops.scale_axis import ScaleAxis, scaling
 from goldref.reference.arithmetic import Arithmetic
 from goldref.reference.precision import Site
 
 Conventions = Mapping[str, str]
 
 _FULL_TIER_DRAWS = 3
+_UNFIT = (ArithmeticError, LookupError, ValueError)
 
 
 class OutputSpec(NamedTuple):
@@ -79,14 +81,17 @@ class Op(ABC):
     case_groups: ClassVar[tuple[Callable[[], Iterable[Case]], ...]]
     #: What `goldref bench` times; it skips an op that has none.
     benchmark: ClassVar[Benchmark | None] = None
-    #: How to search for a kernel's range, the most telling first. Without any, each array is scaled in turn.
-    scale_axes: ClassVar[tuple[ScaleAxis, ...]] = ()
-
     #: For diagnosis: known ways to misread the op, and changes to a call that cure known faults.
     misreadings: ClassVar[tuple[Hypothesis, ...]] = ()
     remedies: ClassVar[tuple[Hypothesis, ...]] = ()
     #: For `goldref.probe`: ways to pass chosen numbers through the kernel.
     bit_probes: ClassVar[tuple[BitProbe, ...]] = ()
+
+    @property
+    def scale_axes(self) -> tuple[ScaleAxis, ...]:
+        """How to search for a kernel's range, the most telling first. By default each array is scaled in turn."""
+        plain = min((x for x in self.cases() if x.kind == "ordinary" and not x.options), key=lambda x: x.work)
+        return tuple(scaling(replace(plain, name=name, golden=False), name) for name in self.arrays)
 
     @abstractmethod
     def outputs(self, call: Call) -> tuple[OutputSpec, ...]:
@@ -95,6 +100,19 @@ class Op(ABC):
     @abstractmethod
     def sizes_of(self, call: Call) -> Sizes:
         """The call's sizes, of the type that the op's cases have."""
+
+    def fits(self, call: Call, outputs: Outputs | None = None) -> bool:
+        """Whether the arguments of a call that has been changed still fit each other, and these outputs."""
+        with suppress(*_UNFIT):
+            shapes = [spec.shape for spec in self.outputs(call)]
+            return outputs is None or shapes == [x.shape for x in outputs]
+        return False
+
+    def try_build(self, case: Case, dtype: str, seed: int) -> Call | None:
+        """None if the family cannot make inputs at the case's sizes, as quantised weights need whole blocks."""
+        with suppress(*_UNFIT):
+            return call if self.fits(call := case.build(dtype, seed)) else None
+        return None
 
     def validate(self, call: Call) -> None:
         """Raise ValueError if a user's arguments do not fit each other."""

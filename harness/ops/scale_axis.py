@@ -47,6 +47,5 @@ def scaling(
             call = multiply(call, name, scale if name in names else 1 / scale)
         return call
 
-    return ScaleAxis(
-        case, ", ".join([*(f"{name} * s" for name in names), *(f"{name} / s" for name in against)]), at_scale
-    )
+    meaning = ", ".join([*(f"{name} * s" for name in names), *(f"{name} / s" for name in against)])
+    return ScaleAxis(case, meaning, at_scale)

@@ -8,7 +8,6 @@ from goldref.diagnosis.context import DiagnosisContext
 from goldref.diagnosis.diagnose import diagnose
 from goldref.diagnosis.evidence import illustrated, range_curves
 from goldref.diagnosis.finding import Diagnosis
-from goldref.diagnosis.from_outputs import causes_in_outputs
 from goldref.judge.executor import GaveUpError
 from goldref.judge.float_state import standard_floats
 from goldref.judge.subject import Subject
@@ -46,10 +45,7 @@ def diagnosed(
     if failed := tuple(x.case_id for x in results if x.verdict is Verdict.FAIL):
         try:
             with experimenting(subject):
-                if subject.executor.is_live:
-                    found = diagnose(subject, sheet.dtype, seed, results, cases)
-                else:
-                    found = causes_in_outputs(DiagnosisContext(subject, sheet.dtype, seed, results, cases))
+                found = diagnose(DiagnosisContext(subject, sheet.dtype, seed, results, cases))
         except GaveUpError as reason:
             found = [Diagnosis("unknown", f"the search for a cause was cut short: {reason}", failed)]
     for check, (kind, words) in _LOSS_WORDS.items():

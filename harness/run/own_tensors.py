@@ -5,7 +5,7 @@ from collections.abc import Mapping, Sequence
 from typing import Any
 
 from goldref.diagnosis.context import DiagnosisContext
-from goldref.diagnosis.from_outputs import causes_in_outputs
+from goldref.diagnosis.diagnose import diagnose as find_causes
 from goldref.errors import UsageError, require_choice
 from goldref.judge.executor import Executor, Interface, Request
 from goldref.judge.float_state import standard_floats
@@ -105,7 +105,5 @@ def assert_conforms(
     if wanted != definition.outputs(call):
         lines.append("shapes and indices here are in the op's canonical layout")
     if diagnose and case.work <= _DIAGNOSED_WORK:
-        lines += [
-            f"diagnosis: {x}" for x in causes_in_outputs(DiagnosisContext(program, call.dtype, 0, [result], [case]))
-        ]
+        lines += [f"diagnosis: {x}" for x in find_causes(DiagnosisContext(program, call.dtype, 0, [result], [case]))]
     raise AssertionError("\n  ".join(lines))

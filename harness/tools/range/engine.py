@@ -8,7 +8,7 @@ from numbers import Real
 from typing import Unpack
 
 from goldref.declare import Declarations, KernelLike, loaded
-from goldref.diagnosis.range_limits import AxisLimits, Limit, find_limits, scale_axes_of
+from goldref.diagnosis.range_limits import AxisLimits, Limit, find_limits
 from goldref.diagnosis.range_readings import Reading, Sweep
 from goldref.errors import UsageError, require_choice
 from goldref.judge.subject import Subject
@@ -136,7 +136,7 @@ def measure_range(
         raise UsageError(f"scales is {scales!r}; give one or more positive, finite numbers")
     with loaded(op, kernel, **declarations) as subject:
         chosen = _choose_axes(subject.op, dials, case, sizes or {})
-        sweep = Sweep(subject, chosen[0], subject.fitted(chosen[0].case).build(dtype, seed), strict=strict)
+        sweep = Sweep.along(chosen[0], subject, dtype, seed, strict=strict)
         rows = tuple(sweep.read(float(scale)) for scale in with_progress(scales, "scales"))
         if all(row.verdict is Verdict.UNSUPPORTED and not row.wrong for row in rows):
             raise UsageError(
@@ -150,7 +150,7 @@ def measure_range(
 def _choose_axes(
     op: Op, names: str | Sequence[str] | None, case: str | None, sizes: Mapping[str, int]
 ) -> list[ScaleAxis]:
-    offered = {axis.name: axis for axis in scale_axes_of(op)}
+    offered = {axis.name: axis for axis in op.scale_axes}
     names = [names] if isinstance(names, str) else names or list(offered)[: 1 if case else None]
     for name in names:
         require_choice(f"{op.name} dial", name, offered)
