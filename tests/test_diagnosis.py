@@ -10,7 +10,9 @@ import pytest
 import goldref
 from goldref.cli import main
 from goldref.diagnosis import diagnose
+from goldref.diagnosis.bisection import bisect
 from goldref.diagnosis.shrink import MOST_CALLS
+from goldref.kernels.cpu.delta_rule import recurrent
 from goldref.kernels.cpu.matmul import matmul
 from goldref.registry import OPS
 
@@ -60,6 +62,37 @@ def test_what_is_not_confirmed_is_unknown():
     (found,) = goldref.check("matmul", lambda a, b: matmul(a, b) * np.float32(1.01), cases="normal").diagnoses
     assert found.kind == "unknown"
     assert "close to 1.01 times the right answer" in found.text
+
+
+@pytest.mark.parametrize(
+    ("out", "state", "kind"),
+    [("float16", "float16", "precision"), ("float16", "float64", "interface"), ("float32", "float32", "interface")],
+)
+def test_only_an_output_narrower_than_its_float32_is_a_matter_of_precision(out, state, kind):
+    def kernel(q, k, v, g, beta, *, scale):
+        outputs = recurrent(q, k, v, g, beta, scale=scale)
+        return outputs[0].astype(out), outputs[1].astype(state)
+
+    (found,) = goldref.check("delta_rule", kernel, dtype="float16", cases="golden-normal").diagnoses
+    assert (found.kind, found.claim) == (kind, "dtype")
+
+
+def test_nan_that_outlives_its_call_is_found_from_the_calls():
+    dirty = []
+
+    def kernel(a, b):
+        c = matmul(a, b) * np.float32(np.nan if dirty and dirty[-1] else 1)
+        dirty.append(np.isnan(a).all())
+        return c
+
+    (found,) = goldref.check("matmul", kernel, cases="after-*").diagnoses
+    assert (found.kind, found.claim) == ("state", "NaN from an earlier call reaches a later result")
+
+
+def test_bisection_goes_either_way_and_stops_where_it_cannot_tell():
+    assert bisect(lambda x: x < 37, 0, 100) == (36, 37)
+    assert bisect(lambda x: x >= 37, 100, 0) == (37, 36)
+    assert bisect(lambda x: None if x == 25 else x < 37, 0, 100) == (0, 50)
 
 
 def test_an_experiment_that_goes_wrong_costs_no_verdict(monkeypatch, caplog):
