@@ -3,14 +3,14 @@
 from types import MappingProxyType
 
 from goldref.conformance.matmul.benchmark import BENCHMARK
+from goldref.conformance.matmul.bit_probes import BIT_PROBES
 from goldref.conformance.matmul.cases import GROUPS
-from goldref.conformance.matmul.channels import CHANNELS
-from goldref.conformance.matmul.dials import DIALS
 from goldref.conformance.matmul.families import Sizes
 from goldref.conformance.matmul.quantised import quantised
+from goldref.conformance.matmul.scale_axes import SCALE_AXES
 from goldref.kernels.shapes import matmul_shape
 from goldref.ops.call import Call
-from goldref.ops.op import Op, OutputSpec
+from goldref.ops.op import Op, OutputSpec, Plain
 from goldref.reference import matmul
 
 
@@ -19,19 +19,23 @@ class Matmul(Op):
     arrays = ("a", "b")
     features = MappingProxyType({"quantization": None})
     extensions = ("quantization",)
+    plain_options = MappingProxyType({"quantization": Plain(str)})
     formula = matmul.matmul
     sites = matmul.SITES
     forms = matmul.FORMS
     exact_form = "direct"
     needs_headroom = False
-    channels = CHANNELS
+    bit_probes = BIT_PROBES
     case_groups = (*GROUPS, quantised)
-    dials = DIALS
+    scale_axes = SCALE_AXES
     benchmark = BENCHMARK
 
     def sizes_of(self, call: Call) -> Sizes:
         shape = matmul_shape(call["a"], call["b"], call.options.get("quantization"))
         return Sizes(shape.m, shape.n, shape.k, call["a"].shape[:-2], call["b"].shape[:-2])
+
+    def dtypes_of(self, name: str, call: Call) -> tuple[str, ...]:
+        return super().dtypes_of(name, call) + ("uint8",) * ("quantization" in call.options)
 
     def outputs(self, call: Call) -> tuple[OutputSpec, ...]:
         shape = matmul_shape(call["a"], call["b"], call.options.get("quantization"))

@@ -4,16 +4,16 @@ from types import MappingProxyType
 
 import numpy as np
 
-from goldref.conformance.sdpa import advisories, suspicions
+from goldref.conformance.sdpa import advisories, hypotheses
 from goldref.conformance.sdpa.benchmark import BENCHMARK
+from goldref.conformance.sdpa.bit_probes import BIT_PROBES
 from goldref.conformance.sdpa.cases import GROUPS
-from goldref.conformance.sdpa.channels import CHANNELS
-from goldref.conformance.sdpa.dials import DIALS
 from goldref.conformance.sdpa.families import Sizes
 from goldref.conformance.sdpa.invariants import visible_keys
+from goldref.conformance.sdpa.scale_axes import SCALE_AXES
 from goldref.kernels.shapes import sdpa_shape
 from goldref.ops.call import Call, Outputs
-from goldref.ops.op import Conventions, Op, OutputSpec, Tamed
+from goldref.ops.op import Conventions, Op, OutputSpec, Plain, Tamed
 from goldref.reference import sdpa
 from goldref.reference.arithmetic import Arithmetic
 from goldref.reference.heads import share_heads
@@ -24,6 +24,9 @@ class Sdpa(Op):
     arrays = ("q", "k", "v")
     required = ("scale",)
     features = MappingProxyType({"causal": False, "mask": None, "window": None, "softcap": None, "sinks": None})
+    plain_options = MappingProxyType(
+        {"scale": Plain(float), "softcap": Plain(float), "causal": Plain(bool), "window": Plain(int, 1)}
+    )
     formula = sdpa.sdpa
     sites = sdpa.SITES
     forms = sdpa.FORMS
@@ -39,15 +42,18 @@ class Sdpa(Op):
     )
     formula_conventions = ("alignment", "heads", "empty_rows")
     tied_sizes = MappingProxyType({"Dv": "D"})
-    channels = CHANNELS
+    bit_probes = BIT_PROBES
     case_groups = GROUPS
-    dials = DIALS
-    misreadings = (suspicions.misreadings,)
-    remedies = (suspicions.remedies,)
+    scale_axes = SCALE_AXES
+    misreadings = (hypotheses.misreadings,)
+    remedies = (hypotheses.remedies,)
     benchmark = BENCHMARK
 
     def sizes_of(self, call: Call) -> Sizes:
         return Sizes(*sdpa_shape(*call.arrays.values()))
+
+    def dtypes_of(self, name: str, call: Call) -> tuple[str, ...]:
+        return super().dtypes_of(name, call) + ("bool",) * (name == "mask")
 
     def outputs(self, call: Call) -> tuple[OutputSpec, ...]:
         return (OutputSpec("out", (*call["q"].shape[:-1], call["v"].shape[-1]), call.dtype),)

@@ -1,17 +1,14 @@
 """What a report shows beyond verdicts, all of which takes further calls of the kernel."""
 
 import math
-from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import replace
 
 import numpy as np
 
 from goldref.diagnosis.context import DiagnosisContext, Failure
-from goldref.diagnosis.diagnose import obscurity
 from goldref.diagnosis.finding import Curve, Diagnosis, HeatMap, Point
-from goldref.diagnosis.range_limits import dials_of
-from goldref.diagnosis.range_readings import Reading, Sweep
+from goldref.diagnosis.range_readings import Sweep
 from goldref.diagnosis.reproducer import reproduce
 from goldref.errors import UsageError
 from goldref.judge.comparison import Comparison
@@ -21,27 +18,23 @@ from goldref.judge.verdict import Verdict
 _MOST_CELLS = (48, 64)
 _MOST_LEVEL, _NOT_FINITE = 8, 9
 _TRIES = 3
-_DIALS = 3
+_AXES = 3
 #: Wide enough to pass both ends of float16. `goldref range` goes on to those of float32.
 _SCALES = tuple(2.0**power for power in range(-24, 25, 4))
 
 
-def illustrated(found: Diagnosis, inquiry: DiagnosisContext) -> Diagnosis:
-    witnesses = sorted((x for x in inquiry.witnesses if x.case.id in found.case_ids), key=obscurity)
-    with np.errstate(all="ignore"):
-        found = replace(found, heat_map=next(filter(None, map(_heat_map, witnesses[:_TRIES])), None))
+@np.errstate(all="ignore")
+def illustrated(found: Diagnosis, context: DiagnosisContext) -> Diagnosis:
+    failures = sorted((x for x in context.failures if x.case.id in found.case_ids), key=lambda x: x.obscurity)
+    found = replace(found, heat_map=next(filter(None, map(_heat_map, failures[:_TRIES])), None))
     with suppress(UsageError):
-        found = replace(found, reproducer=reproduce(witnesses))
+        found = replace(found, reproducer=reproduce(failures))
     return found
 
 
-def _heat_map(witness: Failure) -> HeatMap | None:
-    if witness.outputs is None or not witness.is_direct:
-        return None
-    inquiry, subject = witness.inquiry, witness.inquiry.subject
-    settled, judged = subject.op.interpret(witness.call, witness.outputs, subject.conventions)
-    comparisons = inquiry.expectation(settled).compare(judged)
-    maps = [heat_map(witness.case.id, x) for x in comparisons if not x.is_vacuous]
+def _heat_map(failure: Failure) -> HeatMap | None:
+    comparisons = failure.context.compare(failure.call, failure.wrong_outputs) if failure.wrong_outputs else []
+    maps = [heat_map(failure.case.id, x) for x in comparisons if not x.is_vacuous]
     return max(maps, key=lambda x: max(map(max, x.levels)), default=None)
 
 
@@ -57,16 +50,13 @@ def heat_map(case_id: str, comparison: Comparison) -> HeatMap:
     return HeatMap(case_id, target.name, output.shape, (down, across), tuple("".join(map(str, x)) for x in levels))
 
 
-def range_curves(subject: Subject, dtype: str, seed: int) -> Sequence[Curve]:
-    """Along the op's most telling dials, less any whose inputs the kernel does not support."""
-    curves = []
-    for dial in dials_of(subject.op)[:_DIALS]:
-        gauge = Sweep(subject, dial, subject.fitted(dial.case).build(dtype, seed))
-        if gauge.read(1.0).verdict is not Verdict.UNSUPPORTED:
-            with np.errstate(all="ignore"):
-                curves.append(Curve(dial.name, dial.meaning, tuple(_point(gauge.read(scale)) for scale in _SCALES)))
-    return curves
+@np.errstate(all="ignore")
+def range_curves(subject: Subject, dtype: str, seed: int) -> list[Curve]:
+    """Along the op's most telling axes, less any whose inputs the kernel does not support."""
+    sweeps = (Sweep.along(axis, subject, dtype, seed) for axis in subject.op.scale_axes[:_AXES])
+    return [_curve(sweep) for sweep in sweeps if sweep.read(1.0).verdict is not Verdict.UNSUPPORTED]
 
 
-def _point(reading: Reading) -> Point:
-    return Point(reading.scale, reading.verdict, None if math.isnan(reading.ratio) else reading.ratio)
+def _curve(sweep: Sweep) -> Curve:
+    points = (Point(x.scale, x.verdict, None if math.isnan(x.ratio) else x.ratio) for x in map(sweep.read, _SCALES))
+    return Curve(sweep.axis.name, sweep.axis.meaning, tuple(points))

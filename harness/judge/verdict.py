@@ -43,12 +43,14 @@ class FailureError(Exception):
     Attributes:
         check: One of CHECKS.
         call: The call whose result was wrong. An executor leaves it to the Subject, which has the canonical one.
-        returned: For "dtype", the one that came back.
+        returned, wanted: For "dtype", the one that came back and the one that should have.
     """
 
-    def __init__(self, check: str, message: str, call: Call | None = None, returned: str | None = None) -> None:
+    def __init__(
+        self, check: str, message: str, call: Call | None = None, returned: str = "", wanted: str = ""
+    ) -> None:
         super().__init__(message)
-        self.check, self.call, self.returned = check, call, returned
+        self.check, self.call, self.returned, self.wanted = check, call, returned, wanted
 
 
 @dataclass(frozen=True)

@@ -2,6 +2,7 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterable, Mapping
+from contextlib import suppress
 from dataclasses import replace
 from functools import cached_property
 from typing import Any, ClassVar, NamedTuple
@@ -13,19 +14,28 @@ from goldref.ops.benchmark import Benchmark
 from goldref.ops.call import Call, Outputs
 from goldref.ops.case import TIERS, Case, Sizes
 from goldref.ops.experiments import BitProbe, Hypothesis
-from goldref.ops.scale_axis import ScaleAxis
+from goldref.ops.scale_axis import ScaleAxis, scaling
 from goldref.reference.arithmetic import Arithmetic
 from goldref.reference.precision import Site
 
 Conventions = Mapping[str, str]
 
 _FULL_TIER_DRAWS = 3
+_UNFIT = (ArithmeticError, LookupError, ValueError)
 
 
 class OutputSpec(NamedTuple):
     name: str
     shape: tuple[int, ...]
     dtype: str
+
+
+class Plain(NamedTuple):
+    """An option that is no array: values of this `kind`, nested so deep, or else one of `choices`."""
+
+    kind: type
+    depth: int = 0
+    choices: tuple[str, ...] = ()
 
 
 class Tamed(NamedTuple):
@@ -49,6 +59,10 @@ class Op(ABC):
     #: The features that a kernel gets only if it names them. `**options` stands for the rest, so that a wrapper keeps
     #: working when the op gains a keyword.
     extensions: ClassVar[tuple[str, ...]] = ()
+    #: For reading a user's arguments: those that are no arrays, that hold integers, and that are gates and the like.
+    plain_options: ClassVar[Mapping[str, Plain]] = {}
+    index_arrays: ClassVar[tuple[str, ...]] = ()
+    float32_arrays: ClassVar[tuple[str, ...]] = ()
 
     formula: ClassVar[Callable[..., Any]]
     sites: ClassVar[tuple[Site, ...]]
@@ -69,14 +83,17 @@ class Op(ABC):
     case_groups: ClassVar[tuple[Callable[[], Iterable[Case]], ...]]
     #: What `goldref bench` times; it skips an op that has none.
     benchmark: ClassVar[Benchmark | None] = None
-    #: How to search for a kernel's range, the most telling first. Without any, each array is scaled in turn.
-    dials: ClassVar[tuple[ScaleAxis, ...]] = ()
-
     #: For diagnosis: known ways to misread the op, and changes to a call that cure known faults.
     misreadings: ClassVar[tuple[Hypothesis, ...]] = ()
     remedies: ClassVar[tuple[Hypothesis, ...]] = ()
     #: For `goldref.probe`: ways to pass chosen numbers through the kernel.
-    channels: ClassVar[tuple[BitProbe, ...]] = ()
+    bit_probes: ClassVar[tuple[BitProbe, ...]] = ()
+
+    @property
+    def scale_axes(self) -> tuple[ScaleAxis, ...]:
+        """How to search for a kernel's range, the most telling first. By default each array is scaled in turn."""
+        plain = min((x for x in self.cases() if x.kind == "ordinary" and not x.options), key=lambda x: x.work)
+        return tuple(scaling(replace(plain, name=name, golden=False), name) for name in self.arrays)
 
     @abstractmethod
     def outputs(self, call: Call) -> tuple[OutputSpec, ...]:
@@ -85,6 +102,33 @@ class Op(ABC):
     @abstractmethod
     def sizes_of(self, call: Call) -> Sizes:
         """The call's sizes, of the type that the op's cases have."""
+
+    def fits(self, call: Call, outputs: Outputs | None = None) -> bool:
+        """Whether the arguments of a call that has been changed still fit each other, and these outputs."""
+        with suppress(*_UNFIT):
+            shapes = [spec.shape for spec in self.outputs(call)]
+            return outputs is None or shapes == [x.shape for x in outputs]
+        return False
+
+    def try_build(self, case: Case, dtype: str, seed: int) -> Call | None:
+        """None if the family cannot make inputs at the case's sizes, as quantised weights need whole blocks."""
+        with suppress(*_UNFIT):
+            return call if self.fits(call := case.build(dtype, seed)) else None
+        return None
+
+    def validate(self, call: Call) -> None:
+        """Raise ValueError if a user's arguments do not fit each other."""
+        self.sizes_of(call)
+
+    def dtypes_of(self, name: str, call: Call) -> tuple[str, ...]:
+        """Those that this array of a user's call may have."""
+        if name in self.index_arrays:
+            return ("int32", "int64")
+        return (call.dtype, "float32") if name in (*self.float32_arrays, *call.options) else (call.dtype,)
+
+    def from_kernel_call(self, call: Call, conventions: Conventions) -> Call:
+        """The inverse of `to_kernel`. An exchange of two axes or of two arguments undoes itself."""
+        return self.to_kernel(call, conventions)
 
     def to_kernel(self, call: Call, conventions: Conventions) -> Call:
         """The canonical `call`, as a kernel with these conventions wants it."""
