@@ -152,6 +152,7 @@ def _is_well_formed(subject: Subject, case: Case, dtype: str, seed: int) -> bool
     if (call := DiagnosisContext(subject, dtype, seed).build(case)) is None:
         return False
     try:
+        subject.op.validate(call)
         exact = subject.op.reference(Arithmetic(), call)
     except (LookupError, TypeError, ValueError):
         return False
