@@ -18,6 +18,7 @@ from goldref.results.formats import write_document
 from goldref.results.merge import collate, pooled
 from goldref.results.model import Document, KernelResults, Run
 from goldref.results.text import excuse
+from goldref.run.explain import diagnosed
 from goldref.run.journal import Journal
 from goldref.run.known_failures import account
 from goldref.run.options import Options, Paths
@@ -83,7 +84,7 @@ def conformance_tests(
         sheet = sheet_of(subject, test.dtype, runner.judge(test), left_out=planned.left_out[subject, test.dtype])
         is_first = bool(sheet.failures) and test.dtype in undiagnosed
         undiagnosed.difference_update([test.dtype] * is_first)
-        judged[test] = runner.explained([test], sheet, diagnose=is_first)
+        judged[test] = diagnosed(subject, sheet, options.seed) if is_first else sheet
         return judged[test]
 
     def some_case_passes(dtype: str) -> None:

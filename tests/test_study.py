@@ -182,10 +182,10 @@ def test_bfloat16_storage_leaves_more_passes_nothing_to_gain():
 
 def test_storage_has_a_column_and_a_line_only_when_it_is_swept(tmp_path, capsys):
     pytest.importorskip("matplotlib")
-    from goldref.tools.study.plot import draw
+    from goldref.tools.study.plot import plot
 
     assert "storage" not in str(study())
-    labels = draw(study(storage=("float32", "bfloat16"))).axes[0].get_legend_handles_labels()[1]
+    labels = plot(study(storage=("float32", "bfloat16"))).axes[0].get_legend_handles_labels()[1]
     assert labels == ["bf16x1, inverse f32, in float32", "bf16x1, inverse f32, in bfloat16", "target"]
     flags = "--precisions=f32 --inverses=f32 --chunk-sizes=8 --storage=bfloat16,float32 --max-nmse=1e-9"
     assert main(["study", *flags.split(), *SMALL, "--json", str(tmp_path / "a.json")]) == 0

@@ -11,12 +11,14 @@ from goldref.judge.float_state import standard_floats
 from goldref.judge.record import Record
 from goldref.judge.subject import Subject
 from goldref.judge.verdict import Result
+from goldref.ops.case import Case
 from goldref.results.baseline import against
 from goldref.results.formats import shows_evidence, write_document
 from goldref.results.merge import collate
 from goldref.results.model import LOCAL, Document, KernelResults, Run
 from goldref.results.origin import host, now
 from goldref.results.storage import read_reports
+from goldref.run.explain import diagnosed, with_evidence
 from goldref.run.known_failures import KnownFailure, account
 from goldref.run.options import Options
 from goldref.run.plan import KernelCase, Plan
@@ -98,19 +100,22 @@ def run(
     each: Callable[[KernelCase, Result, Record | None], object] = lambda *_: None,
 ) -> None:
     """Judge `each` test, then explain each kernel's failures. Evidence is gathered if a report can show it."""
-    journal.known, groups = runner.known, defaultdict[tuple[Subject, str], list[KernelCase]](list)
+    journal.known, groups = runner.known, defaultdict[tuple[Subject, str], list[Case]](list)
     journal.note(plan=plan.digest and digest([journal.run.plan, plan.digest]))
     for test in with_progress(plan.tests, "judging"):
         if journal.run.device == UNOPENED:
             journal.note(device=test.subject.executor.device())
         result, record = runner.examine(test)
-        groups[test.subject, test.dtype].append(test)
+        groups[test.subject, test.dtype].append(test.case)
         journal.add(sheet_of(test.subject, test.dtype, result, left_out=plan.left_out[test.subject, test.dtype]))
         each(test, result, record)
         del record  # It holds the case's arrays.
     if groups and journal.run.backend == LOCAL:  # A kernel may load its libraries, and set their flags, as it runs.
         journal.note(device=test.subject.executor.device())
-    is_shown = runner.options.diagnose and shows_evidence(runner.options.report)
-    for tests, sheet in zip(groups.values(), journal.sheets[len(journal.sheets) - len(groups) :], strict=True):
-        sheet = runner.explained(tests, sheet, illustrate=illustrate or is_shown, curves=curves and is_shown)
-        journal.add(sheet, replacing=True)
+    options = runner.options
+    is_shown = options.diagnose and shows_evidence(options.report)
+    for ((subject, _), cases), sheet in zip(groups.items(), journal.sheets[-len(groups) :], strict=False):
+        if options.diagnose:
+            sheet = diagnosed(subject, sheet, options.seed, cases, known_too=options.diagnose_known)
+        wanted = {"illustrate": illustrate or is_shown, "curves": curves and is_shown}
+        journal.add(with_evidence(subject, sheet, options.seed, cases, **wanted), replacing=True)

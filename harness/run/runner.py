@@ -2,7 +2,7 @@
 
 import traceback
 from collections import Counter
-from collections.abc import Callable, Collection, Sequence
+from collections.abc import Callable
 from dataclasses import replace
 
 from goldref.judge.record import Record
@@ -11,8 +11,8 @@ from goldref.judge.trial import Mode, advisory, examine
 from goldref.judge.verdict import LOSSES, Result, Verdict
 from goldref.results.model import KernelResults
 from goldref.results.text import printable
-from goldref.run.explain import diagnosed, with_evidence
-from goldref.run.known_failures import KnownFailure, read_known_failures
+from goldref.run.explain import diagnosed
+from goldref.run.known_failures import read_known_failures
 from goldref.run.options import Options
 from goldref.run.plan import KernelCase
 from goldref.run.worker import REFUSALS
@@ -61,37 +61,16 @@ class Runner:
             result = self._excused(test, replace(result, message=result.message + rerun))
         return replace(result, message=printable(result.message)), record
 
-    def explained(
-        self,
-        tests: Sequence[KernelCase],
-        sheet: KernelResults,
-        *,
-        diagnose: bool = True,
-        illustrate: bool = False,
-        curves: bool = False,
-    ) -> KernelResults:
-        """One kernel's results in one dtype, with the diagnoses and the evidence that are wanted."""
-        options, by_id = self.options, {test.case.id: test for test in tests}
-        subject, cases = tests[0].subject, [test.case for test in tests]
-        if (diagnose and options.diagnose) or any(
-            x.diagnoses for result in sheet.failures for x in self._entries(subject, result)
-        ):
-            sheet = diagnosed(subject, sheet, options.seed, cases, known_too=options.diagnose_known)
-            kinds = {case_id: [found.kind] for found in sheet.diagnoses for case_id in found.case_ids}
-            marked = (self._excused(by_id[x.case_id], x, kinds.get(x.case_id, ())) for x in sheet.results)
-            sheet = replace(sheet, results=tuple(marked))
-        return with_evidence(subject, sheet, options.seed, cases, illustrate=illustrate, curves=curves)
-
-    def _entries(self, subject: Subject, result: Result) -> list[KnownFailure]:
-        return [entry for entry in self.known if entry.may_excuse(subject.name, result)]
-
-    def _excused(self, test: KernelCase, result: Result, diagnoses: Collection[str] | None = None) -> Result:
-        for entry in self._entries(test.subject, result):
-            # An entry that names diagnoses waits until there are some. The others have had their turn by then.
-            if (entry.diagnoses or diagnoses is not None) and not set(entry.diagnoses or ()) & set(diagnoses or ()):
+    def _excused(self, test: KernelCase, result: Result) -> Result:
+        subject = test.subject
+        for entry in (entry for entry in self.known if entry.may_excuse(subject.name, result)):
+            declared = test._replace(subject=subject.declaring(declared=[subject.declared, entry.precision]))
+            if entry.precision and self._attempt(declared)[0].verdict is Verdict.FAIL:
                 continue
-            declared = test.subject.declaring(declared=[test.subject.declared, entry.precision])
-            if not entry.precision or self._attempt(test._replace(subject=declared))[0].verdict is not Verdict.FAIL:
+            # Alone, since a diagnosis of many failures takes in any that resemble the one it was confirmed on.
+            alone = sheet_of(subject, test.dtype, result)
+            found = diagnosed(subject, alone, self.options.seed, [test.case]).diagnoses if entry.diagnoses else ()
+            if not entry.diagnoses or any(x.kind in entry.diagnoses for x in found):
                 return replace(result, known=entry.reason)
         return result
 

@@ -22,6 +22,7 @@ from goldref.judge.subject import Subject
 from goldref.kernels.adapters.libraries import LIBRARIES
 from goldref.kernels.adapters.place import Place
 from goldref.kernels.backend import BackendUnavailableError, Kernel
+from goldref.kernels.cuda.backend import STOCK_INTERPRETER
 from goldref.kernels.cuda.gpus import GPU_VARIABLE
 from goldref.ops.case import TIERS
 from goldref.ops.op import Op
@@ -31,10 +32,6 @@ from goldref.run.local import Local
 
 #: Errors whose message is meant for the user.
 REFUSALS = (UsageError, BackendUnavailableError, GoldenError)
-_BROKEN_INTERPRETER = (
-    "TRITON_INTERPRET=1 is set, and that interpreter's bfloat16 is broken and its tf32 is float32; "
-    "unset it, and use --backend cuda --emulate"
-)
 
 
 def is_shipped(kernel: object) -> bool:
@@ -82,7 +79,7 @@ class Worker:
         kernel = replace(kernel, **changes)
         subject = self._subject(self.opened.host(kernel) if self.opened else kernel, floats)
         is_interpreted = kernel.framework == "torch" and os.environ.get("TRITON_INTERPRET") == "1"
-        return [replace(subject, caveats=(*[_BROKEN_INTERPRETER] * is_interpreted, *subject.caveats))]
+        return [replace(subject, caveats=(*[STOCK_INTERPRETER] * is_interpreted, *subject.caveats))]
 
     def backend(self, op: str, tier: str) -> list[Subject]:
         return [self._subject(x) for x in self._shipped if x.op == op and TIERS.index(x.tier) <= TIERS.index(tier)]

@@ -20,9 +20,12 @@ from goldref.kernels.cuda.emulator.approximations import INSTRUCTIONS
 from goldref.kernels.cuda.gpus import GPU_VARIABLE, GPUS
 from goldref.kernels.cuda.measure_cores import compare
 from goldref.kernels.cuda.tiles import on_hopper
+from goldref.reference.formats import DTYPES
 from goldref.reference.tensor_cores import TENSOR_CORES
 from goldref.registry import OPS, load_op
-from goldref.suite.station import BackendStation
+from goldref.run.host import Host, Setup
+from goldref.run.options import Options
+from goldref.run.plan import plan
 
 TYPES = {"tf32": torch.float32} | {
     name: getattr(torch, name) for name in ("float16", "bfloat16", "float8_e4m3fn", "float8_e5m2")
@@ -210,11 +213,12 @@ def test_a_gpu_with_no_model_is_compared_with_the_nearest():
 
 
 def test_the_emulated_quick_tier_runs_the_chosen_shape_variants_and_no_others():
-    station = BackendStation("cuda", emulate=True, worker=0, tier="quick")
+    host = Host(Setup("cuda", emulate=True))
     variants = {case.id for op in OPS for case in load_op(op).cases() if case.is_shape_variant}
-    chosen = [fnmatch.filter(variants, pattern) for pattern in station.device().shape_variants]
+    chosen = [fnmatch.filter(variants, pattern) for pattern in host.device().shape_variants]
     assert all(chosen)
-    planned = {test.case_id for op in OPS for test in station.plan(op).tests}
+    kernels = [kernel for op in OPS for kernel in host.load("backend", op=op, tier="quick")]
+    planned = {test.case.id for test in plan(kernels, Options.of(DTYPES)).tests}
     assert "sdpa/scores-above-65504-on-whole-tiles" in planned
     assert planned & variants == set().union(*chosen)
 

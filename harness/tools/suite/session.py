@@ -129,7 +129,6 @@ class SuiteRun:
             left_out = self._left_out.get((test.subject, test.dtype), 0)
             try:
                 sheet = sheet_of(test.subject, test.dtype, self.runner.judge(test), left_out=left_out)
-                sheet = self.runner.explained([test], sheet, diagnose=False)
             except REFUSALS as error:
                 raise pytest.fail.Exception(str(error), pytrace=False) from None
             request.node.user_properties.append((RESULT_PROPERTY, json.dumps(asdict(sheet))))
