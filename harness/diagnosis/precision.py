@@ -21,7 +21,7 @@ _RERUNS = 10
 _JUMP = 8.0
 #: Well above what cutting both operands to bfloat16 gives.
 _TRUNCATION_NMSE = 1e-3
-_GROSS_NMSE = 1e-4
+_GROSS_NMSE, _LOST_NMSE = 1e-4, 0.1
 #: With no further call to tell rounding from wrong maths, only a near copy of the errors is evidence.
 _NEAR_COPY = 0.95
 #: Fitting a precision runs the model some hundred times, so without further calls it ends at so many multiply-adds.
@@ -98,7 +98,10 @@ def precision(context: DiagnosisContext, failure: Failure) -> Cause | None:
             declared = _spelled(Precision.of([context.subject.declared, fit.precision]))
             text = f"{lead}. Declaring precision={declared} clears {cleared} of the {len(reruns)} failures rerun"
             return Cause("precision", text + _switch(context, fit), _could_be_rounding, claim=fit.text)
-    return Cause("precision", probed or _noise_in_words(sample), _could_be_rounding) if probed or noisy else None
+    # A kernel that loses bits may have a second fault, so only a fit that clears it explains a lost answer.
+    is_lost = failure.comparison is not None and failure.comparison.nmse > _LOST_NMSE
+    is_explained = noisy or (probed and not is_lost)
+    return Cause("precision", probed or _noise_in_words(sample), _could_be_rounding) if is_explained else None
 
 
 def same_errors(context: DiagnosisContext, failure: Failure) -> Cause | None:
