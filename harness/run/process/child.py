@@ -24,7 +24,7 @@ _FRAMES_SHOWN = 3
 _DUMP = "Fatal Python error: "
 _FRAME = re.compile(r'File "(.*)", line (\d+) in (.*)')
 _CLOSED = object()
-#: Waits until goldref's end of its pipe closes, however goldref ends, and then kills the child's process group.
+#: Waits for a line, or for its pipe to close however goldref ends, and then kills the child's process group.
 _REAPER = 'read line; kill -s KILL -- "-$0" 2>/dev/null'
 
 
@@ -135,7 +135,7 @@ class Child:
         """With whatever it started, such as a compiler. It has let go of the device when this returns."""
         if not self.is_running:
             return
-        self._reaper.communicate() if self._reaper else self._process.kill()
+        self._reaper.communicate(b"\n") if self._reaper else self._process.kill()
         self._await_end()
         self._close_questions()
         self._listener.join(_TICK)

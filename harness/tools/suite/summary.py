@@ -89,8 +89,10 @@ class Summary:
             session.exitstatus = codes.INTERRUPTED
         elif session.exitstatus == codes.NO_TESTS_COLLECTED and facts.planned:
             session.exitstatus = codes.OK  # They all fell to other shards.
-        elif session.exitstatus in (codes.OK, codes.TESTS_FAILED) and (journal.sheets or document.gated):
-            session.exitstatus = codes.OK if document.passed else codes.TESTS_FAILED
+        elif session.exitstatus == codes.OK and (journal.sheets or document.gated) and not document.passed:
+            session.exitstatus = codes.TESTS_FAILED
+        elif session.exitstatus == codes.TESTS_FAILED and document.gated and document.passed:
+            session.exitstatus = codes.OK
 
     def pytest_terminal_summary(self, terminalreporter: pytest.TerminalReporter) -> None:
         if self._lines:
