@@ -121,6 +121,7 @@ def classic_muon() -> Iterator[Case]:
         classic = {"coefficients": f.repeating(CLASSIC_MUON), "norm_scale": 1.0, "steps": 2}
         return _case.hunting(kind)(f"classic-muon-{name}", family, **classic | keywords)
 
+    yield case("ordinary", "normal")
     yield case("hidden-precision", "1-step", steps=1)
     yield case("narrow-accumulator", "long-rows", f.unit_magnitudes, M=4, N=4096)
     for factor in (1e-5, 1e-3, 20, 8000):
