@@ -42,7 +42,8 @@ class TensorCoreArithmetic(RoundedArithmetic):
         """The passes take turns at one accumulator, so a small product loses as much as a large one."""
         left, right = np.stack([a for a, _ in passes], -1), np.stack([b for _, b in passes], -2)
         depth = left.shape[-2] * len(passes)
-        return self._multiply(left.reshape(*left.shape[:-2], depth), right.reshape(*right.shape[:-3], depth, -1))
+        right = right.reshape(*right.shape[:-3], depth, right.shape[-1])
+        return self._multiply(left.reshape(*left.shape[:-2], depth), right)
 
 
 class SplitKArithmetic(RoundedArithmetic):
