@@ -89,6 +89,8 @@ def conformance_tests(
 
     def some_case_passes(dtype: str) -> None:
         """Another process may have run the cases, so each pass's are judged here, cheapest first, until one passes."""
+        if dtype not in subject.dtypes:
+            pytest.fail(f"{dtype} is not among the dtypes of {subject.name}", pytrace=False)
         for backward in {test.backward for test in planned.tests}:
             tests = [x for x in planned.tests if (x.dtype, x.backward) == (dtype, backward)]
             tests.sort(key=lambda x: (x.case.kind != "ordinary", x.case.work))
@@ -118,7 +120,8 @@ def conformance_tests(
             reasons = [x.reason for x in runner.known if x.covers(subject.name, dtype, test.case.id) and x.is_in_range]
             marks = [pytest.mark.xfail(reason=x, raises=pytest.xfail.Exception, strict=False) for x in reasons[:1]]
             tests.append(pytest.param(test, id=f"{dtype}-{test.case.name}", marks=marks))
-        return [*tests, pytest.param(dtype, id=f"{dtype}-{SOME_CASE_PASSES}")] if tests else []
+        is_due = tests or dtype not in subject.dtypes
+        return [*tests, pytest.param(dtype, id=f"{dtype}-{SOME_CASE_PASSES}")] if is_due else []
 
     every = [test for dtype in options.dtypes for test in parameters(dtype)]
 

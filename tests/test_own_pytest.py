@@ -99,3 +99,11 @@ def test_in_the_users_own_run(pytester, workers):
 def test_a_mistake_stops_the_collection(keywords, cause):
     with pytest.raises(goldref.UsageError, match=cause):
         goldref.conformance_tests("matmul", lambda a, b: a @ b, **keywords)
+
+
+def test_a_dtype_that_was_asked_for_and_that_the_kernel_lacks_is_no_pass():
+    kernel = goldref.Kernel("mine", "matmul", lambda a, b: a @ b, dtypes=("float32",))
+    test = goldref.conformance_tests("matmul", kernel, dtypes=["float32", "float16"], cases="normal")
+    (last,) = (x for x in test.pytestmark[0].args[1] if x.id.startswith("float16"))
+    with pytest.raises(pytest.fail.Exception, match="float16 is not among the dtypes of mine"):
+        test(*last.values, None)

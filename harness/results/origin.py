@@ -50,7 +50,8 @@ def device_of(framework: str, device: str | None) -> Device:
             with suppress(AttributeError):  # It is newer than this torch.
                 settings[f"torch.{path}"] = str(attrgetter(path)(import_module("torch").backends))
     emulated = "triton" in libraries and settings.get("TRITON_INTERPRET") == "1"
-    return Device(_device_name(framework, device), platform.system(), emulated, libraries, settings)
+    name = _device_name(framework, device)
+    return Device(name, platform.system(), emulated, libraries, settings, shape_variants=("*",) * emulated)
 
 
 def _device_name(framework: str, device: str | None) -> str:

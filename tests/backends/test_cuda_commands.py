@@ -59,5 +59,6 @@ def test_no_flag_is_silently_ignored(flags, cause, capsys):
 
 def test_under_the_stock_interpreter_the_report_starts_with_what_to_use(monkeypatch):
     monkeypatch.setenv("TRITON_INTERPRET", "1")
-    report = goldref.check("matmul", lambda a, b: a @ b, framework="torch", dtype="bfloat16", cases="normal")
+    report = goldref.check("matmul", lambda a, b: a @ b, framework="torch", dtype="bfloat16", shard="1/9")
+    assert any("-on-" in result.case_id for result in report.results)
     assert all(words in str(report).splitlines()[1] for words in ("bfloat16 is broken", "--backend cuda --emulate"))
