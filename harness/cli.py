@@ -7,6 +7,7 @@ import sys
 from collections.abc import Sequence
 from importlib import import_module
 from importlib.metadata import version
+from io import TextIOWrapper
 
 from goldref.run.worker import REFUSALS
 from goldref.terminal import stopping_at_sigterm
@@ -36,6 +37,8 @@ def main(argv: Sequence[str] | None = None) -> int:
         command.add_arguments(subparser)
         subparser.set_defaults(run=command.run, command=name)
     arguments = parser.parse_args(argv)
+    if isinstance(sys.stdout, TextIOWrapper):  # Users' text, and a table's rule, may not fit the locale's encoding.
+        sys.stdout.reconfigure(errors="backslashreplace")
     try:
         with stopping_at_sigterm():
             retire_earlier_outputs(arguments)

@@ -1,11 +1,13 @@
 """Everyday arguments and kernels that are easy to mishandle."""
 
+import io
 from functools import partial
 from pathlib import Path
 
 import pytest
 
 import goldref
+from goldref.cli import main
 from tests.greens.commands import CASES, MATMUL, command, in_process, json_in, named
 from tests.greens.matmuls import right, wandering
 from tests.runs.commands import sheets, suite
@@ -85,3 +87,11 @@ def test_a_report_records_torchs_matmul_flags(request):
         setattr(matmul, flag, value)
         assert recorded()[f"torch.cuda.matmul.{flag}"] == str(value)
     assert f"torch.cuda.matmul.{flag}=True" in command("report", "r.json").text
+
+
+def test_a_name_that_the_locale_cannot_encode_is_spelled_out(monkeypatch, tmp_path):
+    (tmp_path / "k.py").write_text("def na\u00efve(a, b):\n    return a @ b\n", encoding="utf-8")
+    monkeypatch.setattr("sys.stdout", printed := io.TextIOWrapper(io.BytesIO(), encoding="ascii"))
+    assert main(["check", f"{tmp_path}/k.py:na\u00efve", "--op=matmul", "--case=normal", "--no-isolation"]) == 0
+    printed.seek(0)
+    assert r"na\xefve" in printed.read()
