@@ -70,7 +70,8 @@ class Sdpa(Op):
         self, ar: Arithmetic, call: Call, conventions: Conventions | None = None, form: str | None = None
     ) -> Outputs:
         v = call["v"]
-        if not isinstance(v, np.ndarray) or np.isfinite(v).all():
+        # Traced values and mpmath numbers come only from finite inputs.
+        if not isinstance(v, np.ndarray) or v.dtype.hasobject or np.isfinite(v).all():
             return super().reference(ar, call, conventions, form)
         # A weight of 0 times NaN is NaN, but a value must reach only the rows that see its key.
         (out,) = super().reference(ar, call.with_(v=np.where(np.isfinite(v), call.wide("v"), 0)), conventions, form)

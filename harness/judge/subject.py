@@ -72,10 +72,11 @@ class Subject:
     @cached_property
     def backward(self) -> "Subject":
         """Its backward pass, as its own framework differentiates it."""
+        gradients = load_gradients(self.op.name)
         if not self._framework.differentiates:
             able = ", ".join(name for name, framework in FRAMEWORKS.items() if framework.differentiates)
             raise UsageError(f"{self.framework} cannot differentiate {self.name}; gradients need one of {able}.")
-        return replace(self, op=load_gradients(self.op.name))
+        return replace(self, op=gradients)
 
     @property
     def _framework(self) -> type[Framework]:
