@@ -1,6 +1,6 @@
 """What a case leaves behind: each call, output and check, and the verdict that they add up to."""
 
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import NamedTuple
 
 from goldref.judge.compare import OutputResult
@@ -69,5 +69,5 @@ class Record:
         ratio = max((x.ratio for _, x in own if x.ratio is not None), default=None)
         nmse = max((x.nmse for _, x in own if x.nmse is not None), default=None)
         notes = tuple(dict.fromkeys(self.notes))
-        check = ending.check if ending else None
-        return Result(*head, verdict, message, check, ratio, nmse, notes, backward=self.backward)
+        result = Result(*head, verdict, message, None, ratio, nmse, notes, backward=self.backward)
+        return replace(result, check=ending.check, ending=ending.ending) if ending else result

@@ -44,7 +44,10 @@ class FailureError(Exception):
         check: One of CHECKS.
         call: The call whose result was wrong. An executor leaves it to the Subject, which has the canonical one.
         returned, wanted: For "dtype", the one that came back and the one that should have.
+        ending: As in a Result.
     """
+
+    ending: str | None = None
 
     def __init__(
         self, check: str, message: str, call: Call | None = None, returned: str = "", wanted: str = ""
@@ -66,6 +69,7 @@ class Result:
         advisory: For a failure that needs inputs which no model has, what those are. It does not fail the run.
         lacks: For an unsupported case, the feature that the kernel's signature lacks, if that is the reason.
         backward: Whether it judged the backward pass.
+        ending: For a crash or a timeout, how the process ended.
     """
 
     case_id: str
@@ -81,6 +85,7 @@ class Result:
     advisory: str | None = None
     lacks: str | None = None
     backward: bool = False
+    ending: str | None = None
 
     @property
     def outcome(self) -> str:

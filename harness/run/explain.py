@@ -1,5 +1,6 @@
 """Diagnoses and evidence for one kernel's results. Whatever the further calls do, the verdicts stand."""
 
+from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, suppress
 from dataclasses import replace
@@ -48,11 +49,13 @@ def diagnosed(
                 found = diagnose(DiagnosisContext(subject, sheet.dtype, seed, results, cases))
         except GaveUpError as reason:
             found = [Diagnosis("unknown", f"the search for a cause was cut short: {reason}", failed)]
-    for check, (kind, words) in _LOSS_WORDS.items():
-        if lost := [x for x in sheet.failures if x.check == check]:
-            endings = list(dict.fromkeys(x.headline for x in lost))[:3]
-            found.append(Diagnosis(kind, words.format("; ".join(endings)), tuple(x.case_id for x in lost), claim=check))
-            found.sort(key=lambda x: (x.kind == "unknown", -len(x.case_ids)))
+    losses: dict[tuple[str, str], list[Result]] = defaultdict(list)
+    for result in (x for x in sheet.failures if x.check in LOSSES):
+        losses[str(result.check), result.ending or ""].append(result)
+    for (check, ending), lost in losses.items():
+        (kind, words), case_ids = _LOSS_WORDS[check], tuple(x.case_id for x in lost)
+        found.append(Diagnosis(kind, words.format(lost[0].headline), case_ids, claim=f"{check} {ending}"))
+        found.sort(key=lambda x: (x.kind == "unknown", -len(x.case_ids)))
     return replace(sheet, diagnoses=tuple(found))
 
 

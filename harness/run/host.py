@@ -137,7 +137,7 @@ class _Remote(Supervised):
         try:
             return self._host.ask({"method": method, "kernel": self._number, **arguments}, self.limit, self.limit)
         except LostError as lost:
-            raise FailureError(lost.check, str(lost)) from None
+            raise lost.failure() from None
 
     def reread(self) -> Outputs:
         return self._follow_up("reread")

@@ -13,6 +13,7 @@ from contextlib import suppress
 from queue import Empty, SimpleQueue
 from typing import IO, Any
 
+from goldref.judge.verdict import FailureError
 from goldref.run import local
 
 _TICK = 0.1
@@ -39,6 +40,11 @@ class LostError(Exception):
     def __init__(self, check: str, ending: str, *details: str) -> None:
         super().__init__("\n  ".join([ending, *details]))
         self.check, self.ending = check, ending
+
+    def failure(self) -> FailureError:
+        failure = FailureError(self.check, str(self))
+        failure.ending = self.ending
+        return failure
 
 
 class Child:

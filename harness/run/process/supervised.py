@@ -8,7 +8,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 
 from goldref.judge.executor import Executor, GaveUpError, Request
-from goldref.judge.verdict import FailureError, UnsupportedError
+from goldref.judge.verdict import UnsupportedError
 from goldref.ops.call import Outputs
 from goldref.ops.case import Case
 from goldref.run.process.child import LostError
@@ -50,7 +50,7 @@ class Supervised(Executor):
             outputs = self._exchange(request, self.limit if self._left is None else self._left)
         except LostError as lost:
             if self._lives is None:
-                raise FailureError(lost.check, str(lost)) from None
+                raise lost.failure() from None
             self._fatal.add(inputs)
             self._lives[lost.check] -= 1
             # Leaving out the very failures that are being looked into would make them seem cured.
