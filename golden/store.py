@@ -3,7 +3,7 @@
 import hashlib
 import json
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
@@ -13,7 +13,7 @@ from safetensors.numpy import save
 
 from goldref.files import parsed
 from goldref.ops.registry import suite_of
-from goldref.reference.formats import Array
+from goldref.reference.formats import NARROW_FLOATS, Array
 
 FORMAT_VERSION = 1
 ROOT = Path(__file__).parent / "snapshots"
@@ -38,6 +38,8 @@ class _Record:
     digits: int
     options: dict[str, Any]
     sha256: str
+    #: The dtypes of the tensors that are stored as their bytes, since safetensors gives NumPy no FP8 or FP4.
+    narrow: dict[str, str] = field(default_factory=dict)
 
 
 @dataclass(frozen=True)
@@ -52,7 +54,11 @@ class Golden:
     def to_bytes(self) -> bytes:
         tensors = {f"input.{name}": x for name, x in self.inputs.items()}
         tensors |= {f"output.{name}": x for name, x in self.outputs.items()}
-        record = vars(_Record(FORMAT_VERSION, self.digits, dict(self.options), _checksum(tensors)))
+        narrow = {name: x.dtype.name for name, x in tensors.items() if x.dtype.name in NARROW_FLOATS}
+        record = vars(_Record(FORMAT_VERSION, self.digits, dict(self.options), _checksum(tensors), narrow))
+        if not narrow:
+            del record["narrow"]
+        tensors |= {name: tensors[name].view(np.uint8) for name in narrow}
         contiguous = {name: np.ascontiguousarray(x) for name, x in tensors.items()}
         return save(contiguous, metadata={_RECORD: json.dumps(record, sort_keys=True)})
 
@@ -70,6 +76,7 @@ def read(path: Path) -> Golden:
             if record.version != FORMAT_VERSION:
                 raise GoldenError(path, f"has format version {record.version}; this goldref reads {FORMAT_VERSION}")
             tensors = {name: file.get_tensor(name) for name in file.keys()}  # noqa: SIM118  # It is not a dict.
+        tensors |= {name: tensors[name].view(dtype) for name, dtype in record.narrow.items()}
         if record.sha256 != _checksum(tensors):
             raise GoldenError(path, "is damaged: its tensors do not match their checksum")
         return Golden(_group(tensors, "input."), record.options, _group(tensors, "output."), record.digits)

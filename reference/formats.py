@@ -117,6 +117,16 @@ FLOAT_FORMATS = {
 }
 FLOAT8 = ("float8_e4m3fn", "float8_e5m2")
 
+E2M1, E8M0 = "float4_e2m1fn", "float8_e8m0fnu"
+#: The floats that an argument may be in without being the dtype of a check. Each takes one byte an element.
+NARROW_FLOATS = {
+    **{name: FLOAT_FORMATS[name] for name in FLOAT8},
+    "float8_e4m3fnuz": Format(4, -7, 7),
+    E8M0: Format(1, -127, 127),
+    E2M1: Format(2, 0, 2),
+}
+_VALUES = {np.dtype(name): np.arange(256, dtype=np.uint8).view(name).astype(np.float64) for name in NARROW_FLOATS}
+
 DTYPES: dict[str, np.dtype[Any]] = {
     "float32": np.dtype(np.float32),
     "float16": np.dtype(np.float16),
@@ -124,17 +134,23 @@ DTYPES: dict[str, np.dtype[Any]] = {
 }
 
 
+def largest_of(dtype: str) -> float:
+    return float(np.iinfo(np.int8).max if dtype == "int8" else ml_dtypes.finfo(dtype).max)
+
+
 def cast(x: Any, dtype: str) -> Array:
     """`x` rounded once, to nearest, as a contiguous array of `dtype`. A direct cast to bfloat16 rounds twice."""
-    if dtype in FLOAT8:  # It saturates, as a kernel's conversion does.
-        largest = float(ml_dtypes.finfo(dtype).max)
-        return (
-            FLOAT_FORMATS[dtype].round(np.clip(np.asarray(x, np.float64), -largest, largest)).astype(dtype, order="C")
-        )
+    if dtype == "int8":  # The narrow formats saturate, as a kernel's conversion does.
+        return np.rint(np.clip(x, -128, 127)).astype(dtype, order="C")
+    if dtype in NARROW_FLOATS:
+        inside = np.clip(np.asarray(x, np.float64), float(ml_dtypes.finfo(dtype).min), largest_of(dtype))
+        return NARROW_FLOATS[dtype].round(inside).astype(dtype, order="C")
     rounded = FORMATS[dtype].round(np.asarray(x, np.float64))
     return rounded.astype(np.float32).astype(DTYPES[dtype], order="C")
 
 
 def widen(x: Array) -> Array:
-    """`x` as float64, exactly. bfloat16 has a much faster way there through float32."""
+    """`x` as float64, exactly. bfloat16 has a much faster way there through float32, and a byte by a table."""
+    if x.dtype in _VALUES:
+        return np.asarray(_VALUES[x.dtype][x.view(np.uint8)])
     return (x.astype(np.float32) if x.dtype == DTYPES["bfloat16"] else x).astype(np.float64)

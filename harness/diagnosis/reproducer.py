@@ -15,11 +15,12 @@ from goldref.errors import UsageError
 from goldref.judge.layouts import place
 from goldref.judge.subject import Subject
 from goldref.ops.call import Call
-from goldref.reference.formats import FLOAT_FORMATS, Array, widen
+from goldref.reference.formats import FLOAT_FORMATS, NARROW_FLOATS, Array, widen
 
 _TRIES = 6
 _SMALL_ENOUGH = 300
 _LONG_RUN = 6
+_ML_DTYPES = ("bfloat16", *NARROW_FLOATS)
 
 
 class _Dialect(NamedTuple):
@@ -128,7 +129,8 @@ def _script(shrunk: Shrunk) -> str:
     else:
         body += [*calling, *_assertion(shrunk, dialect)]
 
-    imports = "import ml_dtypes\n" * (subject.framework == "numpy" and call.dtype == "bfloat16")
+    needs_ml_dtypes = subject.framework == "numpy" and any(x.dtype.name in _ML_DTYPES for x in given.tensors.values())
+    imports = "import ml_dtypes\n" * needs_ml_dtypes
     imports += dialect.backward_import * subject.op.is_backward
     imports += f"import {dialect.module}" + f" as {dialect.alias}" * (dialect.alias != dialect.module)
     wrapped = (textwrap.fill(line, 116, subsequent_indent="    ") if line[-1] != '"' else line for line in body)
@@ -142,11 +144,11 @@ def _spelled(argument: str | tuple[str, ...]) -> str:
 
 def _array(subject: Subject, name: str, x: Array, layout: str | None) -> list[str]:
     dialect, type_name = _DIALECTS[subject.framework], x.dtype.name
-    home = "ml_dtypes" if (subject.framework, type_name) == ("numpy", "bfloat16") else dialect.alias
+    home = "ml_dtypes" if subject.framework == "numpy" and type_name in _ML_DTYPES else dialect.alias
     dtype = f"{home}.{'bool_' if type_name == 'bool' and subject.framework != 'torch' else type_name}"
 
     def flat(values: Array) -> str:
-        numbers = _literal((widen(values) if type_name in FLOAT_FORMATS else values).ravel().tolist())
+        numbers = _literal((widen(values) if type_name in FLOAT_FORMATS | NARROW_FLOATS else values).ravel().tolist())
         return dialect.array.format(alias=dialect.alias, values=numbers, dtype=dtype, device=subject.device or "cpu")
 
     if layout is None:

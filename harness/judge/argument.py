@@ -4,6 +4,7 @@ import numpy as np
 
 from goldref.judge.frameworks import Framework
 from goldref.judge.layouts import place
+from goldref.judge.verdict import UnsupportedError
 from goldref.reference.formats import Array
 
 
@@ -11,6 +12,8 @@ class Argument:
     """One array as the kernel gets it, and the means to tell whether the kernel wrote to it."""
 
     def __init__(self, framework: Framework, x: Array, layout: str | None) -> None:
+        if not framework.has_dtype(x.dtype.name):
+            raise UnsupportedError(f"its framework has no {x.dtype.name} arrays, and it declares no packing into bytes")
         self._framework, self._shape = framework, x.shape
         if layout is None:
             self._original, self._buffer = x, framework.put(x)

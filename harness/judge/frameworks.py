@@ -10,11 +10,11 @@ from typing import Any
 import numpy as np
 
 from goldref.errors import UsageError, require_choice
-from goldref.reference.formats import DTYPES, FLOAT8, Array
+from goldref.reference.formats import DTYPES, E2M1, NARROW_FLOATS, Array
 from goldref.registry import require_extra
 
 _BFLOAT16 = DTYPES["bfloat16"]
-_NOT_IN_NUMPY = ("bfloat16", *FLOAT8)
+_NOT_IN_NUMPY = ("bfloat16", "float8_e5m2fnuz", *NARROW_FLOATS)
 _ARRAY_TYPES = {"numpy": "ndarray", "torch": "Tensor", "jax": "Array", "mlx.core": "array"}
 
 
@@ -30,6 +30,10 @@ class Framework:
     def __init__(self, device: str | None) -> None:
         if device not in (None, "cpu"):
             raise ValueError("NumPy arrays live on the cpu")
+
+    def has_dtype(self, name: str) -> bool:
+        """Whether it has arrays with one element of this NumPy or ml_dtypes type at each index."""
+        return True
 
     def put(self, x: Array) -> Any:
         """A fresh, writable copy."""
@@ -78,6 +82,9 @@ class Torch(Framework):
         self._device = self._torch.empty(0, device=device).device
         self.array_type = self._torch.Tensor
 
+    def has_dtype(self, name: str) -> bool:
+        return hasattr(self._torch, name)
+
     def put(self, x: Array) -> Any:
         if x.dtype.name in _NOT_IN_NUMPY:
             return self.put(x.view(f"i{x.itemsize}")).view(getattr(self._torch, x.dtype.name))
@@ -86,6 +93,10 @@ class Torch(Framework):
     def share(self, x: Any) -> Array:
         if (name := str(x.dtype).removeprefix("torch.")) in _NOT_IN_NUMPY:
             return self.share(x.detach().view(getattr(self._torch, f"int{8 * x.element_size()}"))).view(name)
+        if name == f"{E2M1}_x2":  # Packed pairs, which kernels also keep as plain bytes.
+            return self.share(x.detach().view(self._torch.uint8))
+        if not hasattr(np, name):
+            raise TypeError(f"goldref does not support the dtype {x.dtype}")
         return x.numpy(force=True)
 
     def view(self, buffer: Any, shape: Sequence[int], strides: Sequence[int], offset: int) -> Any:
@@ -135,6 +146,9 @@ class Mlx(Framework):
         # MLX's memory is unified: the kernel, not the array, chooses the device.
         self._mx = import_module("mlx.core")
         self.array_type = self._mx.array
+
+    def has_dtype(self, name: str) -> bool:
+        return name not in NARROW_FLOATS
 
     def put(self, x: Array) -> Any:
         if x.dtype == _BFLOAT16:

@@ -6,7 +6,7 @@ from typing import NamedTuple
 import numpy as np
 
 from goldref.judge.frameworks import Framework
-from goldref.reference.formats import Array
+from goldref.reference.formats import E2M1, Array, largest_of
 
 LAYOUTS = ("guarded", "offset", "transposed", "permuted", "padded", "strided", "broadcast", "sliced", "batch-swapped")
 
@@ -42,6 +42,8 @@ def place(x: Array, layout: str) -> Placement:
         extent *= x.shape[axis] + (3 if "padded" in changes or ("sliced" in changes and axis == x.ndim - 2) else 0)
 
     poison = -1 if np.issubdtype(x.dtype, np.integer) else math.nan
+    if x.dtype.name == E2M1:  # It has no NaN.
+        poison = largest_of(E2M1)
     buffer = np.full(extent + 2 * _GUARD, poison).astype(x.dtype)
     offset = _GUARD + ("offset" in changes)
     Framework(None).view(buffer, x.shape, strides, offset)[...] = x

@@ -3,7 +3,7 @@
 import math
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from io import BytesIO
 from pathlib import Path
 from tokenize import TokenError
@@ -15,7 +15,7 @@ from safetensors import SafetensorError, safe_open
 from safetensors.numpy import save
 
 from goldref.errors import UsageError
-from goldref.reference.formats import Array
+from goldref.reference.formats import NARROW_FLOATS, Array
 
 CONTAINERS = ("safetensors", "npy")
 MIB = 1 << 20
@@ -43,9 +43,13 @@ class Tensor:
 
 
 def write_tensors(folder: Path, tensors: Sequence[tuple[Tensor, Array]]) -> None:
-    """Little-endian, in C order. .npy has no bfloat16, so there it is uint16 with the same bits."""
+    """Little-endian, in C order. .npy has no bfloat16, so there it is uint16 with the same bits.
+
+    FP8 and FP4 are uint8 in both containers, one element a byte, since few readers know the types.
+    """
     by_file: dict[str, dict[str, Array]] = {}
     for tensor, x in tensors:
+        x = x.view(np.uint8) if tensor.dtype in NARROW_FLOATS else x
         if tensor.key is None:
             bits = x.view(np.uint16) if tensor.dtype == "bfloat16" else x
             np.save(folder / tensor.file, bits.astype(bits.dtype.newbyteorder("<"), order="C"), allow_pickle=False)
@@ -78,6 +82,9 @@ def refusing(path: Path) -> Iterator[None]:
 
 def inspect_tensor(folder: Path, tensor: Tensor, max_bytes: int = MAX_BYTES) -> Callable[[], Array] | None:
     """A function that reads the tensor, or None if it was never written. Raises UsageError if its file is unfit."""
+    if tensor.dtype in NARROW_FLOATS:
+        read_bytes = inspect_tensor(folder, replace(tensor, dtype="uint8"), max_bytes)
+        return (lambda: read_bytes().view(tensor.dtype)) if read_bytes else None
     with refusing(folder / tensor.file):
         if not (path := file_in(folder, tensor.file)):
             return None
