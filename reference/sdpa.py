@@ -19,11 +19,14 @@ SCORES = Site("scores", Role.WORKING)
 EXPONENT = Site("exponent", Role.WORKING)
 PROBABILITIES = Site("probabilities", Role.ACTIVATION)
 WEIGHTED_SUM = Site("weighted_sum", Role.WORKING)
-SITES = (SCALE, QUERY, KEY, SCORES, EXPONENT, PROBABILITIES, WEIGHTED_SUM, OUTPUT)
+LSE = Site("lse", Role.WORKING)
+SITES = (SCALE, QUERY, KEY, SCORES, EXPONENT, PROBABILITIES, WEIGHTED_SUM, LSE, OUTPUT)
 
 #: "normalised" scales the scores and subtracts their log-sum-exp; "flash" scales q and divides last; "split-scale"
 #: gives the root of the scale to both q and k.
 FORMS = ("normalised", "flash", "split-scale")
+#: A GPU's fast logarithm is off by up to this much however near zero its result is.
+_FAST_LOG_ERROR = 2.0**-22
 
 
 def visible_keys(
@@ -60,11 +63,12 @@ def sdpa(
     window: tuple[int, int] | None = None,
     softcap: float | None = None,
     sinks: Array | None = None,
+    return_lse: bool = False,
     form: str = FORMS[0],
     alignment: str = "bottom-right",
     heads: str = "grouped",
     empty_rows: str = "zeros",
-) -> Array:
+) -> Array | tuple[Array, Array]:
     """softmax(softcap * tanh(scale * q.k / softcap) + mask) @ v.
 
     Args:
@@ -75,6 +79,7 @@ def sdpa(
         mask: Broadcasts to the scores; boolean (true attends) or additive.
         window: (left, right) keeps -left <= d <= right.
         sinks: [Hq]; one more logit a head, unscaled and uncapped, that joins only the denominator.
+        return_lse: Also return [B, Hq, Lq]: the natural log of that denominator, or minus infinity if it has no term.
         alignment, heads, empty_rows: Conventions; the defaults are canonical.
     """
     visible = visible_keys(q.shape[2], k.shape[2], causal=causal, mask=mask, window=window, alignment=alignment)
@@ -104,7 +109,21 @@ def sdpa(
     else:
         out = ar.store(WEIGHTED_SUM, ar.matmul(ar.store(PROBABILITIES, weights[..., : v.shape[2]]), v)) / total
     # The mean comes of a finite stand-in for minus infinity, and a sink outweighs any number of those.
-    return ar.store(OUTPUT, out if empty_rows == "mean" and sinks is None else np.where(empty, ar.lift(0), out))
+    out = ar.store(OUTPUT, out if empty_rows == "mean" and sinks is None else np.where(empty, ar.lift(0), out))
+    if not return_lse:
+        return out
+    lse = np.where(empty, ar.lift(-np.inf) if sinks is None else sink_column, _log_sum_exp(ar, peak, weights, form))
+    return out, ar.store(LSE, lse[..., 0])
+
+
+def _log_sum_exp(ar: Arithmetic, peak: Array, weights: Array, form: str) -> Array:
+    if form == "split-scale":  # Some kernels add up the very weights that they multiply by V.
+        total = ar.matmul(ar.store(PROBABILITIES, weights), ar.lift(np.ones((weights.shape[-1], 1))))
+    else:
+        total = ar.sum(weights)
+    log = ar.approximate("fast log", ar.log(total), lambda: _FAST_LOG_ERROR)
+    # A kernel that works in base 2 rounds the peak on the way there, and the sum on the way back.
+    return ar.store(SCORES, ar.store(EXPONENT, peak) + log)
 
 
 def _scaled_products(ar: Arithmetic, q: Array, k: Array, scale: float, form: str) -> Array:

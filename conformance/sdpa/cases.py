@@ -21,6 +21,7 @@ from goldref.conformance.invariants import (
 from goldref.conformance.paths import on_paths
 from goldref.conformance.sdpa import families as f
 from goldref.conformance.sdpa import invariants, masks
+from goldref.conformance.sdpa.lse_cases import with_lse
 from goldref.conformance.sdpa.model_shapes import model_shapes
 from goldref.conformance.sdpa.option_cases import options, options_by_path
 from goldref.ops.case import Case, CaseMaker
@@ -215,4 +216,4 @@ _ON_EVERY_PATH = (
     "first-blocks-masked",
     "views-one-at-a-time",
 )
-GROUPS = (*_OWN, on_paths(_OWN, _ON_EVERY_PATH, _PATHS))
+GROUPS = (*_OWN, on_paths(_OWN, _ON_EVERY_PATH, _PATHS), with_lse(_OWN))

@@ -56,7 +56,9 @@ def misreadings(call: Call, outputs: Outputs, run: Run) -> Iterator[Experiment]:
         yield Experiment(kind, claim, misread, outputs)
     batch, heads, queries, width = outputs[0].shape
     reordered = outputs[0].reshape(batch, queries, heads, width).swapaxes(1, 2)
-    yield Experiment("convention", "its output has the shape BHLD but is written as BLHD", call, (reordered,))
+    yield Experiment(
+        "convention", "its output has the shape BHLD but is written as BLHD", call, (reordered, *outputs[1:])
+    )
 
 
 def remedies(call: Call, outputs: Outputs, run: Run) -> Iterator[Experiment]:

@@ -48,7 +48,7 @@ def _junk_does_not_matter(trial: Trial, call: Call, watched: Array) -> None:
         judged = judged & visible_keys(call, conventions).any(axis=-1, keepdims=True)
 
     def judged_rows(outputs: Outputs, clean: Outputs) -> Outputs:
-        return (np.where(judged, outputs[0], clean[0]),)
+        return tuple(map(np.where, (judged, judged[..., 0]), outputs, clean))
 
     trial.same_bits(call, call.with_(**spoiled), "future and masked keys must change nothing", judged_rows)
 

@@ -43,6 +43,11 @@ class Target:
     def _row_lengths(self, x: Array) -> Array:
         return np.sqrt(self.row_products(x, x))
 
+    def lost(self, output: Array, *, exact_infinities: bool) -> Array:
+        """Where it is finite and should not be, or the reverse; and where it lacks an infinity that must be exact."""
+        lost = np.isfinite(output) != self.finite
+        return lost | (np.isinf(self.exact) & (output != self.exact)) if exact_infinities else lost
+
     def difference(self, output: Array) -> Array:
         return np.where(self.finite, output, 0.0) - self.values
 

@@ -62,9 +62,10 @@ def compare(
             continue
         # With no NaN or infinity coming in, a NaN in the reference is 0/0: the op has no answer there.
         undefined = np.isnan(target.exact) & (not target.finite.all() and not call.has_poison)
-        if (wrong := (np.isfinite(output) != target.finite) & ~undefined).any():
+        is_exact = target.name in subject.op.exact_infinities
+        if (wrong := target.lost(output, exact_infinities=is_exact) & ~undefined).any():
             where = describe_mismatch(target.name, wrong, output, target.exact)
-            message = _not_finite(target.name, bool((wrong & target.finite).any()), where)
+            message = _not_finite(subject, target.name, bool((wrong & target.finite).any()), where)
             yield _failure(subject, call, expectation, target.name, "finite", message)
             continue
         measurable.append(comparison)
@@ -87,7 +88,7 @@ def _in_blocks(
         if reason := _meaningless(name, summary.has_finite, summary):
             yield OutputResult(name, Verdict.INCONCLUSIVE, reason)
         elif fault and summary.lost:
-            message = _not_finite(name, summary.is_lost_where_finite, summary.where_lost)
+            message = _not_finite(subject, name, summary.is_lost_where_finite, summary.where_lost)
             yield _failure(subject, fault.call, fault.parts, name, "finite", message)
         else:
             if summary.undefined:
@@ -138,7 +139,9 @@ def _meaningless(name: str, has_finite: bool, measured: Comparison | Summary) ->
     return ""
 
 
-def _not_finite(name: str, should_be: bool, where: str) -> str:
+def _not_finite(subject: Subject, name: str, should_be: bool, where: str) -> str:
+    if not should_be and name in subject.op.exact_infinities:
+        return f"{name} lacks the infinity or the NaN that it should hold in {where}"
     return f"{name} {'is not finite' if should_be else 'hides a NaN that should reach it'} in {where}"
 
 

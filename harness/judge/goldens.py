@@ -10,6 +10,7 @@ from goldref.ops.call import Call, Outputs
 from goldref.ops.case import Case
 from goldref.ops.op import Op
 from goldref.reference.arithmetic import Arithmetic, MpArithmetic
+from goldref.reference.formats import Array
 
 DIGITS = 50
 
@@ -23,6 +24,13 @@ def compute_golden(op: Op, case: Case, dtype: str) -> Golden:
     return Golden(call.tensors, call.scalars, outputs, DIGITS)
 
 
+def _disagree(stored: Array, exact: Array) -> bool:
+    finite = np.isfinite(stored)
+    distance = np.linalg.norm(stored[finite] - exact[finite])
+    is_near = distance <= GOLDEN_AGREEMENT * np.linalg.norm(stored[finite])
+    return not (is_near and np.array_equal(stored[~finite], exact[~finite], equal_nan=True))
+
+
 def golden_outputs(subject: Subject, case: Case, call: Call) -> Outputs | None:
     """The stored answer, or None if the subject's conventions ask for a different one."""
     op = subject.op
@@ -30,9 +38,7 @@ def golden_outputs(subject: Subject, case: Case, call: Call) -> Outputs | None:
     golden = load(path, inputs=call.tensors, options=call.scalars)
     stored, canonical = tuple(golden.outputs[spec.name] for spec in op.outputs(call)), op.reference(Arithmetic(), call)
     # The budget is measured from the golden, so a wrong one would widen it rather than fail an honest kernel.
-    if any(
-        np.linalg.norm(x - y) > GOLDEN_AGREEMENT * np.linalg.norm(x) for x, y in zip(stored, canonical, strict=True)
-    ):
+    if any(map(_disagree, stored, canonical)):
         raise GoldenError(path, "is stale: the reference now gives other outputs")
     if any(name in op.formula_conventions for name in subject.conventions):
         declared = op.reference(Arithmetic(), call, subject.conventions)

@@ -53,12 +53,12 @@ class Tally(NamedTuple):
 class Rows:
     """A row here is at most one piece of the output's row."""
 
-    def __init__(self, cut: Cut, index: int, target: Target, *, may_be_undefined: bool) -> None:
+    def __init__(self, cut: Cut, index: int, target: Target, *, may_be_undefined: bool, exact_infinities: bool) -> None:
         assert target.starts is not None
         self.cut, self.index, self.target, self._starts = cut, index, target, target.starts
         self._output, self.places = flat([cut.outputs[index]]), cut.places(index, target.starts)
         self._undefined = np.isnan(target.exact) & may_be_undefined
-        self._lost = (np.isfinite(self._output) != target.finite) & ~self._undefined
+        self._lost = target.lost(self._output, exact_infinities=exact_infinities) & ~self._undefined
         self._difference = target.difference(self._output)
         self._difference[self._lost] = 0.0
         self.errors = np.sqrt(target.row_products(self._difference, self._difference))

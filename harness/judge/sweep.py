@@ -83,7 +83,8 @@ class Sweep:
                 continue
             # With no NaN or infinity coming in, a NaN in the reference is 0/0: the op has no answer there.
             may_be_undefined = not target.finite.all() and not self._split.call.has_poison
-            rows = Rows(cut, index, target, may_be_undefined=may_be_undefined)
+            is_exact = spec.name in self._subject.op.exact_infinities
+            rows = Rows(cut, index, target, may_be_undefined=may_be_undefined, exact_infinities=is_exact)
             if kept := self._kept.pop((number, index), None):
                 rows.drawn(*kept)
             if (lost := rows.first_lost()) and (index not in self._faults or self._faults[index].check != "finite"):

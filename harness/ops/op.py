@@ -95,6 +95,8 @@ class Op(ABC):
     exact_form: str
     #: Whether honest kernels hold values between its sites, which may overflow a little before those do.
     needs_headroom: bool = True
+    #: The outputs in which an infinity is an answer, so that neither NaN nor the other infinity may stand for it.
+    exact_infinities: tuple[str, ...] = ()
 
     #: The choices for each convention, the canonical one first.
     conventions: Mapping[str, tuple[str, ...]] = _NONE

@@ -17,10 +17,11 @@ def sdpa(
     window: tuple[int, int] | None = None,
     softcap: float | None = None,
     sinks: Array | None = None,
-) -> Array:
+    return_lse: bool = False,
+) -> Array | tuple[Array, Array]:
     """softmax(scale * q.k) @ v, with everything in float32 until the output.
 
-    q is [B, Hq, Lq, D], k [B, Hkv, Lk, D] and v [B, Hkv, Lk, Dv].
+    q is [B, Hq, Lq, D], k [B, Hkv, Lk, D] and v [B, Hkv, Lk, Dv]. The log-sum-exp is [B, Hq, Lq].
     """
     s = sdpa_shape(q, k, v)
     # Query heads that share a key head get an axis of their own, along which k and v broadcast.
@@ -33,6 +34,7 @@ def sdpa(
     key_places, query_places = np.arange(s.keys), np.arange(s.queries) + s.keys - s.queries
 
     out = np.empty((*heads, s.queries, s.value_dim), q.dtype)
+    lse = np.empty(out.shape[:-1], np.float32)
     for rows in tiles(s.queries):
         queries = load(q[..., rows, :])
         # A sink is a key that was seen first and whose value is zero.
@@ -63,4 +65,6 @@ def sdpa(
             weighted = weighted * rescale + weights @ load(v[..., columns, :])
             peak = new_peak
         out[..., rows, :] = weighted / np.where(total == 0, 1, total)
-    return out.reshape(s.batch, s.query_heads, s.queries, s.value_dim)
+        lse[..., rows] = (peak + np.log(np.where(total == 0, 1, total)))[..., 0]
+    result = out.reshape(s.batch, s.query_heads, s.queries, s.value_dim)
+    return (result, lse.reshape(result.shape[:-1])) if return_lse else result

@@ -46,7 +46,7 @@ def test_picked_rows_get_the_draws_of_the_whole_call(name):
     conventions = every_convention(op)
     for index, call in enumerate(varied_calls(op)):
         chosen, form = conventions[index % len(conventions)], op.forms[index % len(op.forms)]
-        (exact,) = op.reference(Arithmetic(), call, chosen)
+        exact = op.reference(Arithmetic(), call, chosen)[0]
         call, _ = op.interpret(call, (exact,), chosen)
         rows = np.unique(random.integers(exact.shape[-2], size=5))
         picked, every = (

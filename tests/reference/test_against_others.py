@@ -63,6 +63,12 @@ class TestAttention:
         assert_same(sdpa.sdpa(Arithmetic(), *qkv, **options), self.theirs(qkv, causal_lower_right(5, 9)))
         assert_same(sdpa.sdpa(Arithmetic(), *qkv, **options, alignment="top-left"), self.theirs(qkv, is_causal=True))
 
+    def test_the_lse_is_that_of_torchs_flash_attention(self, normal, form):
+        q, k, v, bias = normal(2, 3, 5, 8), normal(2, 3, 9, 8), normal(2, 3, 9, 8), normal(2, 1, 5, 9)
+        flash = torch.ops.aten._scaled_dot_product_flash_attention_for_cpu
+        _, theirs = flash(*map(torch.from_numpy, (q, k, v)), attn_mask=torch.from_numpy(bias), scale=0.3)
+        assert_same(sdpa.sdpa(Arithmetic(), q, k, v, scale=0.3, mask=bias, return_lse=True, form=form)[1], theirs)
+
     def test_a_window_is_a_band_around_the_last_keys(self, qkv, form):
         band = torch.ones(5, 9, dtype=torch.bool).triu(4 - 2).tril(4 + 1)
         assert_same(sdpa.sdpa(Arithmetic(), *qkv, scale=0.3, window=(2, 1), form=form), self.theirs(qkv, band))
