@@ -115,9 +115,10 @@ def sdpa_shape(q: Any, k: Any, v: Any) -> SdpaShape:
 
 
 def delta_rule_shape(
-    q: Any, k: Any, v: Any, g: Any, beta: Any, initial_state: Any = None, cu_seqlens: Any = None
+    q: Any, k: Any, v: Any, g: Any, beta: Any, initial_state: Any = None, cu_seqlens: Any = None, *, kda: bool = False
 ) -> DeltaRuleShape:
-    sizes = _sizes(q=(q, "B T Hk K"), k=(k, "B T Hk K"), v=(v, "B T Hv V"), g=(g, "B T Hv"), beta=(beta, "B T Hv"))
+    gates = "B T Hv K" if kda else "B T Hv"
+    sizes = _sizes(q=(q, "B T Hk K"), k=(k, "B T Hk K"), v=(v, "B T Hv V"), g=(g, gates), beta=(beta, "B T Hv"))
     _require_multiple(sizes, "Hv", "Hk")
     batch, tokens = sizes["B"], sizes["T"]
     offsets = _offsets(batch, tokens, cu_seqlens)

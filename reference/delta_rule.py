@@ -1,4 +1,4 @@
-"""The gated delta rule, token by token and in chunks.
+"""The gated delta rule, token by token and in chunks. With a gate for each key channel it is KDA.
 
 B batch, T tokens, Hk key heads, Hv value heads, K key dim, V value dim, N sequences, C chunk size.
 """
@@ -54,7 +54,8 @@ def delta_rule(
     Args:
         q, k: [B, T, Hk, K].
         v: [B, T, Hv, V].
-        g, beta: [B, T, Hv]; g is the log of the decay.
+        g: The log of the decay: [B, T, Hv], or [B, T, Hv, K] for S <- diag(exp g) S.
+        beta: [B, T, Hv].
         initial_state: [B, Hv, K, V], or [N, Hv, K, V] with `cu_seqlens`.
         l2norm: Divide q and k by sqrt(sum(x^2) + 1e-6).
         cu_seqlens: N + 1 offsets that cut the one batch row into independent sequences.
@@ -113,10 +114,11 @@ def _advance(
 def _recurrent(
     ar: Arithmetic, state: Array, q: Array, k: Array, v: Array, g: Array, beta: Array
 ) -> tuple[Array, Array]:
-    decay, outs = ar.exp(g), []
+    # A KDA kernel may need its gates bounded, and says so by a ceiling on this site.
+    decay, outs = ar.exp(g)[..., None] if g.ndim == beta.ndim else ar.exp(ar.store(GATE, g)), []
     for t in range(q.shape[2]):
         now = np.s_[:, :, t : t + 1]
-        state = ar.store(STATE, decay[now][..., None] * state)
+        state = ar.store(STATE, decay[now].mT * state)
         recalled = ar.matmul(k[now], ar.store(STATE_OPERAND, state))
         update = ar.store(UPDATE, beta[now][..., None] * (v[now] - recalled))
         state = ar.store(STATE, state + ar.matmul(k[now].mT, update))
@@ -130,20 +132,71 @@ def _into_chunks(ar: Arithmetic, x: Array, size: int) -> Array:
     return np.concatenate([x, padding], axis=2).reshape(*x.shape[:2], -1, size, *x.shape[3:])
 
 
+class _HeadDecays:
+    """The decays within each chunk, where a token has one gate for the whole head."""
+
+    def __init__(self, ar: Arithmetic, g: Array, k: Array) -> None:
+        elapsed, lower = ar.cumsum(g)[..., None], np.tri(g.shape[-1], dtype=bool)
+        self._ar, self._k = ar, k
+        self._between = ar.exp(np.where(lower, ar.store(GATE, elapsed - elapsed.mT), ar.lift(-np.inf)))
+        self.since_start, self.until_end = ar.exp(elapsed), self._between[..., -1:, :].mT
+
+    def with_keys(self, site: Site, x: Array) -> Array:
+        """[C, C]: row i of `x` times key j, decayed from token j to token i. Zero above the diagonal."""
+        return self._ar.matmul(x, self._k.mT) * self._between
+
+
+class _ChannelDecays:
+    """The same with a gate for each channel, whose decay is inside the sum and so goes into the operands.
+
+    The chunk is halved again and again. Between two halves, each operand is decayed to the token where they meet, so no
+    factor exceeds 1.
+    """
+
+    def __init__(self, ar: Arithmetic, g: Array, k: Array) -> None:
+        self._ar, self._size = ar, k.shape[-2]
+        self._k, elapsed = self._padded(k), ar.cumsum(self._padded(g).mT).mT
+        self.since_start = ar.exp(elapsed[..., : self._size, :])
+        self.until_end = ar.exp(ar.store(GATE, elapsed[..., -1:, :] - elapsed[..., : self._size, :]))
+        self._levels = []
+        for half in (1 << level for level in range((self._size - 1).bit_length())):
+            (before, after), (keys, _) = _halves(elapsed, half), _halves(self._k, half)
+            middle = before[..., -1:, :]
+            decayed_keys = ar.store(KEY, keys * ar.exp(ar.store(GATE, middle - before)))
+            self._levels.append((half, ar.exp(ar.store(GATE, after - middle)), decayed_keys))
+
+    def _padded(self, x: Array) -> Array:
+        """To a power of two of tokens."""
+        missing = (1 << (self._size - 1).bit_length()) - self._size
+        return np.concatenate([x, self._ar.lift(np.zeros((*x.shape[:-2], missing, x.shape[-1])))], axis=-2)
+
+    def with_keys(self, site: Site, x: Array) -> Array:
+        ar, x = self._ar, self._padded(x)
+        blocks = ar.matmul(x[..., None, :], self._k[..., None])
+        for half, decay, keys in self._levels:
+            corners = ar.matmul(ar.store(site, _halves(x, half)[1] * decay), keys.mT)
+            zeros = ar.lift(np.zeros(corners.shape))
+            blocks = np.block([[blocks[..., ::2, :, :], zeros], [corners, blocks[..., 1::2, :, :]]])
+        return blocks[..., 0, : self._size, : self._size]
+
+
+def _halves(x: Array, half: int) -> tuple[Array, Array]:
+    """The earlier and the later rows of each run of 2 * `half` tokens."""
+    runs = x.reshape(*x.shape[:-2], -1, 2 * half, x.shape[-1])
+    return runs[..., :half, :], runs[..., half:, :]
+
+
 def _chunked(ar: Arithmetic, state: Array, q: Array, k: Array, v: Array, g: Array, beta: Array) -> tuple[Array, Array]:
     """Each chunk's updates U solve (I + A) U = beta (v - decay k S), with A = strictly lower (beta k k^T * decay)."""
-    size = q.shape[3]
-    elapsed = ar.cumsum(g)[..., None]
-    lower = np.tri(size, dtype=bool)
-    between = ar.exp(np.where(lower, ar.store(GATE, elapsed - elapsed.mT), ar.lift(-np.inf)))
-    since_start, until_end = ar.exp(elapsed), between[..., -1:, :].mT
+    decays = _HeadDecays(ar, g, k) if g.ndim == beta.ndim else _ChannelDecays(ar, g, k)
+    since_start, until_end = decays.since_start, decays.until_end
 
     weighted_k = ar.store(KEY, beta[..., None] * k)
-    interactions = ar.store(INTERACTIONS, ar.matmul(weighted_k, k.mT) * between)
+    interactions = ar.store(INTERACTIONS, decays.with_keys(KEY, weighted_k))
     inverse = ar.store(INVERSE, ar.invert_unit_lower(interactions))
     writes = ar.store(UPDATE, ar.matmul(inverse, ar.store(VALUE, beta[..., None] * v)))
     erasers = ar.store(KEY, ar.matmul(inverse, ar.store(KEY, weighted_k * since_start)))
-    attention = ar.store(INTERACTIONS, ar.matmul(q, k.mT) * between)
+    attention = ar.store(INTERACTIONS, decays.with_keys(QUERY, q))
     decayed_q, decayed_k = ar.store(QUERY, q * since_start), ar.store(KEY, k * until_end)
 
     outs = []
@@ -152,5 +205,5 @@ def _chunked(ar: Arithmetic, state: Array, q: Array, k: Array, v: Array, g: Arra
         operand = ar.store(STATE_OPERAND, state)
         updates = ar.store(UPDATE, writes[now] - ar.matmul(erasers[now], operand))
         outs.append(ar.matmul(decayed_q[now], operand) + ar.matmul(attention[now], updates))
-        state = ar.store(STATE, since_start[now][..., -1:, :] * state + ar.matmul(decayed_k[now].mT, updates))
+        state = ar.store(STATE, since_start[now][..., -1:, :].mT * state + ar.matmul(decayed_k[now].mT, updates))
     return np.concatenate(outs, axis=2), state

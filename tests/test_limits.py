@@ -18,6 +18,7 @@ LIMITS = {
     "matmul": {"M": "multiple of 8", "N": "power of two", "K": range(16, 4097, 16), "a_batch": "none"},
     "sdpa": TILED | {"Hkv": "Hq"},
     "delta_rule": {"T": "multiple of 16", "K": 16, "V": "K", "Hk": 2},
+    "kda": {"T": "multiple of 16", "K": 16, "V": "K", "Hk": "Hv"},
     "moe": {"E": 8, "H": "multiple of 32 and at most 64", "top_k": "1 or 2"},
     "polar_express": {"M": "at least 8", "N": "M", "steps": 5, "batch": [(), (3,)]},
     "gdn_layer": {"K": 8, "V": 8, "W": 4, "Hv": 4},

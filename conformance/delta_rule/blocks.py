@@ -33,7 +33,10 @@ class HeadsAndTokens(Recurrence):
     def cost(self, box: Box) -> Cost:
         heads, held = extents(box)
         tokens, widths = box[1].stop - self.start_of(box[1].start), (self.call[x].shape[-1] for x in "kv")
-        return rule_cost(heads, tokens, self.most_sequences(held), *widths, held=held)
+        cost = rule_cost(heads, tokens, self.most_sequences(held), *widths, held=held)
+        # A gate for each channel gives a chunk decayed keys for each time that it is halved.
+        gates = self.call["g"][0, 0, 0].size - 1
+        return cost._replace(held=cost.held + heads * held * gates * CHUNK.bit_length())
 
     def arguments(self, box: Box, tokens: tuple[Array, Array], sequences: slice) -> dict[str, Any]:
         call, heads = self.call, box[0]

@@ -61,6 +61,7 @@ def cases() -> Iterator[Case]:
 
 class DeltaRuleGradients(Gradients, DeltaRule):
     differentiated = (*DeltaRule.arrays, "initial_state")
+    lookalikes = ()
     cotangents = ("d_out", "d_final_state")
     case_groups = (cases,)  # type: ignore[assignment]  # mypy holds it to the length of the op's own.
 

@@ -21,11 +21,12 @@ def _misread_arguments(call: Call) -> Iterator[tuple[str, str, str, Call]]:
     q, k, g = call.wide("q"), call.wide("k"), call.wide("g")
     usual = call.with_(scale=q.shape[-1] ** -0.5)
     yield "ignored-option", "scale is ignored", "the output is right for 1 / sqrt(K)", usual
-    yield "convention", "it takes beta before g", "", call.with_(g=call["beta"], beta=call["g"])
+    if g.shape == call["beta"].shape:
+        yield "convention", "it takes beta before g", "", call.with_(g=call["beta"], beta=call["g"])
     yield "convention", "it takes g as a base-2 logarithm", "", call.unrounded(g=g * np.log(2))
     yield "convention", "it applies a sigmoid to beta", "", call.unrounded(beta=1 / (1 + np.exp(-call.wide("beta"))))
     yield "ignored-option", "g is ignored", "nothing decays", call.unrounded(g=0 * g)
-    yield "ignored-option", "beta is ignored", "the output is right for 1", call.unrounded(beta=np.ones(g.shape))
+    yield "ignored-option", "beta is ignored", "the output is right for 1", call.unrounded(beta=np.ones(g.shape[:3]))
     for name in ("bfloat16", "float16"):
         rounded = np.log(FORMATS[name].round(np.exp(g)) + 1e-300)
         yield "precision", f"the decay exp(g) is held in {name}", "", call.unrounded(g=rounded)
@@ -53,11 +54,29 @@ def misreadings(call: Call, outputs: Outputs, run: Run) -> Iterator[Experiment]:
     yield Experiment("convention", text, call, (out, state.reshape(as_values_by_keys).mT))
 
 
+def misread_channels(call: Call, outputs: Outputs, run: Run) -> Iterator[Experiment]:
+    """Of a gate for each channel."""
+    if (g := call.wide("g")).ndim == call["beta"].ndim:
+        return
+    heads, group = np.arange(g.shape[2]), g.shape[2] // call["k"].shape[2]
+    misread = {
+        "every channel decays by the first channel's gate": g[..., :1],
+        "every channel decays by the mean of the gates": g.mean(axis=-1, keepdims=True),
+        "it reads the gates by key head, not by value head": g[:, :, heads // group],
+    }
+    for claim, gates in misread.items():
+        yield Experiment("convention", claim, call.unrounded(g=np.broadcast_to(gates, g.shape)), outputs)
+
+
 def remedies(call: Call, outputs: Outputs, run: Run) -> Iterator[Experiment]:
     batch, tokens = call["q"].shape[:2]
     if "cu_seqlens" in call.options:
         claim, variant = "packed sequences are not independent", "each is right when it is run alone"
         yield Experiment("state", claim, call, separately(run, call), variant)
+    if call["g"].ndim > call["beta"].ndim and np.ptp(call["g"], axis=-1).any():
+        level = call.with_(g=call["g"].min(axis=-1, keepdims=True).repeat(call["g"].shape[-1], axis=-1))
+        claim = "it is right only when the channels of a head have equal gates"
+        yield Experiment("convention", claim, level, run(level), "is g applied along V, or to the wrong channels?")
     if "initial_state" in call.options:
         fresh = call.without("initial_state")
         yield Experiment("state", "it is right from a zero state, but not from a given one", fresh, run(fresh))

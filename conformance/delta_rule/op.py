@@ -15,6 +15,7 @@ from goldref.conformance.delta_rule.scale_axes import SCALE_AXES
 from goldref.kernels.shapes import delta_rule_shape
 from goldref.ops.call import Call, Outputs
 from goldref.ops.op import Conventions, Op, OutputSpec, Plain
+from goldref.ops.scale_axis import ScaleAxis
 from goldref.ops.split import Split
 from goldref.reference import delta_rule
 
@@ -43,10 +44,11 @@ class DeltaRule(Op):
     bit_probes = BIT_PROBES
     case_groups = GROUPS
     factors = FACTORS
-    scale_axes = SCALE_AXES
-    misreadings = (hypotheses.misreadings,)
+    scale_axes: tuple[ScaleAxis, ...] = SCALE_AXES
+    misreadings = (hypotheses.misreadings, hypotheses.misread_channels)
     remedies = (hypotheses.remedies,)
     benchmark = BENCHMARK
+    lookalikes: tuple[str, ...] = ("kda",)
 
     def sizes_of(self, call: Call) -> Sizes:
         (batch, tokens, key_heads, key_dim), (*_, value_heads, value_dim) = call["k"].shape, call["v"].shape
@@ -56,14 +58,18 @@ class DeltaRule(Op):
         return HeadsAndTokens(self, call, conventions)
 
     def outputs(self, call: Call) -> tuple[OutputSpec, ...]:
-        shape = delta_rule_shape(
-            call["q"], call["k"], call["v"], call["g"], call["beta"], cu_seqlens=call.options.get("cu_seqlens")
-        )
+        q, k, v, g, beta = call.arrays.values()
+        shape = delta_rule_shape(q, k, v, g, beta, None, call.options.get("cu_seqlens"), kda=self.is_kda(call))
         return OutputSpec("out", call["v"].shape, call.dtype), OutputSpec("final_state", shape.state, "float32")
 
     def validate(self, call: Call) -> None:
         q, k, v, g, beta = call.arrays.values()
-        delta_rule_shape(q, k, v, g, beta, call.options.get("initial_state"), call.options.get("cu_seqlens"))
+        state, offsets = call.options.get("initial_state"), call.options.get("cu_seqlens")
+        delta_rule_shape(q, k, v, g, beta, state, offsets, kda=self.is_kda(call))
+
+    def is_kda(self, call: Call) -> bool:
+        """A user's own call may have a gate for each channel, though no case here does."""
+        return call["g"].ndim > call["beta"].ndim
 
     def from_kernel_call(self, call: Call, conventions: Conventions) -> Call:
         if conventions.get("gate") == "decay":

@@ -28,6 +28,7 @@ _OF_HISTORY: tuple[Diagnoser, ...] = (behaviour.side_effect, behaviour.unrepeata
 #: The first to confirm a cause wins, so those whose evidence is hardest to come by accidentally go first.
 DIAGNOSERS: tuple[Diagnoser, ...] = (
     behaviour.layout,
+    meaning.another_op,
     meaning.convention,
     flushing.flush_to_zero,
     meaning.ignored_option,

@@ -16,6 +16,7 @@ from goldref.judge.expectation import expect
 from goldref.judge.verdict import FailureError, UnsupportedError, Verdict
 from goldref.ops.call import Call
 from goldref.ops.experiments import Experiment, Hypothesis
+from goldref.ops.registry import load_op
 
 _CHEAP = 5e5
 _NEARLY_RIGHT = 0.1
@@ -60,10 +61,28 @@ def convention_on_some_paths(context: DiagnosisContext, failure: Failure) -> Cau
     return None
 
 
+def another_op(context: DiagnosisContext, failure: Failure) -> Cause | None:
+    """It is no kernel of this op, but of one with the same signature."""
+    for op in map(load_op, () if _mostly_passes(context) else context.subject.op.lookalikes):
+        other = context.declaring(op=op)
+
+        def passes_as_that(x: Failure, other: DiagnosisContext = other) -> bool:
+            twin = other.subject.op.case_named(x.case.name) or other.plain
+            return other.judge(twin) is Verdict.PASS
+
+        if passes_as_that(failure):
+            claim, proof = f"it is a {op.name} kernel", f"it passes such cases of that op, so check it as {op.name}"
+            return claiming("interface", claim, proof, passes_as_that)
+    return None
+
+
+def _mostly_passes(context: DiagnosisContext) -> bool:
+    return len(context.passed("ordinary")) > sum(x.case.kind == "ordinary" for x in context.failures)
+
+
 def _reads_these_shapes(context: DiagnosisContext, failure: Failure) -> bool:
     """Whether its layout is settled. Another would then hand it shapes that do not fit, and native code may crash."""
-    mostly_passes = len(context.passed("ordinary")) > sum(x.case.kind == "ordinary" for x in context.failures)
-    return mostly_passes or bool(failure.comparison and failure.comparison.nmse < _NEARLY_RIGHT)
+    return _mostly_passes(context) or bool(failure.comparison and failure.comparison.nmse < _NEARLY_RIGHT)
 
 
 def _keeps_passes(declared: DiagnosisContext, failure: Failure) -> bool:

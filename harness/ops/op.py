@@ -114,6 +114,8 @@ class Op(ABC):
     #: For diagnosis: known ways to misread the op, and changes to a call that cure known faults.
     misreadings: tuple[Hypothesis, ...] = ()
     remedies: tuple[Hypothesis, ...] = ()
+    #: For diagnosis: the ops with the same signature, one of which a kernel that passes nothing here may be meant for.
+    lookalikes: tuple[str, ...] = ()
     #: For `goldref.probe`: ways to pass chosen numbers through the kernel.
     bit_probes: tuple[BitProbe, ...] = ()
 

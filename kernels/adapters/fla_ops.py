@@ -1,10 +1,11 @@
-"""The gated delta rules of flash-linear-attention: its two in plain torch, and its two in Triton."""
+"""The gated delta rule and KDA of flash-linear-attention: of each, its two in plain torch and its two in Triton."""
 
 from collections.abc import Callable, Iterator
 from dataclasses import replace
 from functools import partial
 from typing import Any
 
+from fla.ops import kda
 from fla.ops.gated_delta_rule import chunk_gated_delta_rule, fused_recurrent_gated_delta_rule, naive
 from torch import Tensor
 
@@ -49,19 +50,24 @@ def in_triton(
 
 
 def kernels(place: Place) -> Iterator[Kernel]:
-    device = place.device(TORCH_DEVICES)
-    kernel = partial(Kernel, op="delta_rule", framework="torch", device=device or "cpu")
-    if device:
+    if device := place.device(TORCH_DEVICES):
+        plain = partial(Kernel, framework="torch", device=device, precision=of_hardware(place.backend))
         rules = {"recurrent": naive.naive_recurrent_gated_delta_rule, "chunked": naive.naive_chunk_gated_delta_rule}
         for form, rule in rules.items():
-            plain = kernel(f"fla-naive-{form}", function=partial(in_torch, rule), limits={"Hk": "Hv"})
-            yield replace(plain, precision=of_hardware(place.backend))
-    fused = kernel("fla-recurrent", function=partial(in_triton, fused_recurrent_gated_delta_rule))
+            yield plain(f"fla-naive-{form}", "delta_rule", partial(in_torch, rule), limits={"Hk": "Hv"})
+        yield plain("fla-naive-recurrent", "kda", partial(in_torch, kda.naive_recurrent_kda))
+        yield plain("fla-naive-chunked", "kda", partial(in_torch, kda.naive_chunk_kda), limits={"T": "multiple of 64"})
+    yield from _in_triton(place, "delta_rule", fused_recurrent_gated_delta_rule, chunk_gated_delta_rule)
+    yield from _in_triton(place, "kda", kda.fused_recurrent_kda, kda.chunk_kda)
+
+
+def _in_triton(place: Place, op: str, by_token: Callable[..., Any], by_chunk: Callable[..., Any]) -> Iterator[Kernel]:
+    device = place.device(TORCH_DEVICES)
+    kernel = partial(Kernel, op=op, framework="torch", device=device or "cpu")
+    fused = kernel("fla-recurrent", function=partial(in_triton, by_token))
     if device == "cuda":
         yield fused
-        chunked = kernel(
-            "fla-chunked", function=partial(in_triton, chunk_gated_delta_rule), limits={"K": "at most 256"}
-        )
+        chunked = kernel("fla-chunked", function=partial(in_triton, by_chunk), limits={"K": "at most 256"})
         yield replace(chunked, dtypes=("float16", "bfloat16"), precision=("tensor-core",))
     elif place.interprets("cuda"):
         from goldref.kernels.cuda.emulator import emulated

@@ -11,7 +11,7 @@ from typing import Any
 import numpy as np
 
 from goldref.kernels.backend import Backend, Device, Kernel, SelfTestError
-from goldref.kernels.cpu import delta_rule, gdn_layer, matmul, moe, polar_express, sdpa, small_ops
+from goldref.kernels.cpu import delta_rule, gdn_layer, kda, matmul, moe, polar_express, sdpa, small_ops
 from goldref.kernels.cpu.baselines import BASELINES
 
 _FRAMEWORKS = ("torch", "jax", "mlx")
@@ -53,6 +53,8 @@ class CpuBackend(Backend):
             Kernel("numpy", "sdpa", sdpa.sdpa, deterministic=True),
             Kernel("numpy-recurrent", "delta_rule", delta_rule.recurrent, deterministic=True),
             Kernel("numpy-chunked", "delta_rule", delta_rule.chunked, deterministic=True),
+            Kernel("numpy-recurrent", "kda", kda.recurrent, deterministic=True),
+            Kernel("numpy-chunked", "kda", kda.chunked, deterministic=True),
             Kernel("numpy", "moe", moe.moe, deterministic=True, limits=_EVERY_TYPE),
             Kernel("numpy", "polar_express", polar_express.polar_express, deterministic=True),
             Kernel("numpy-fused", "gdn_layer", gdn_layer.fused, deterministic=True),

@@ -35,7 +35,7 @@ def delta_rule(
     state = np.zeros((len(v), v.shape[2], k.shape[3], v.shape[3]), np.float32)
     for t in range(v.shape[1]):
         key = keys[:, t, :, None]
-        state *= np.exp(g[:, t, :, None, None])
+        state *= np.exp(g[:, t]).reshape(*state.shape[:2], -1, 1)
         state += key.mT * (beta[:, t, :, None, None] * (values[:, t, :, None] - key @ state))
         out[:, t] = scale * (queries[:, t, :, None] @ state)[:, :, 0]
     return out, state
@@ -65,4 +65,4 @@ def polar_express(x: Array, *, coefficients: Sequence[Sequence[float]], norm_sca
 
 BASELINES: dict[str, Callable[..., Any]] = {
     function.__name__: function for function in (matmul, sdpa, delta_rule, moe, polar_express)
-}
+} | {"kda": delta_rule}

@@ -14,10 +14,17 @@ Step = Callable[[Array, Array, Array, Array, Array, Array], tuple[Array, Array]]
 _CHUNK = 64
 
 
-def _token(state: Array, q: Array, k: Array, v: Array, g: Array, beta: Array) -> tuple[Array, Array]:
-    state = state * np.exp(g)
+def token(state: Array, q: Array, k: Array, v: Array, g: Array, beta: Array) -> tuple[Array, Array]:
+    state = state * np.exp(g).mT
     state = state + k.mT * (beta * (v - k @ state))
     return q @ state, state
+
+
+def substitute(interactions: Array, updates: Array) -> Array:
+    """In place: a token's update is what it would write alone, less what earlier updates already recall."""
+    for i in range(1, updates.shape[1]):
+        updates[:, i : i + 1] -= interactions[:, i : i + 1, :i] @ updates[:, :i]
+    return updates
 
 
 def _chunk(state: Array, q: Array, k: Array, v: Array, g: Array, beta: Array) -> tuple[Array, Array]:
@@ -27,17 +34,12 @@ def _chunk(state: Array, q: Array, k: Array, v: Array, g: Array, beta: Array) ->
     between = np.exp(np.cumsum(np.where(np.tri(size, k=-1, dtype=bool), g, 0), axis=1)) * np.tri(size, dtype=bool)
     since_start = np.exp(np.cumsum(g, axis=1))
 
-    # Forward substitution: a token's update is what it would write alone, less what earlier updates already recall.
-    interactions = beta * (k @ k.mT) * between
-    updates = beta * (v - since_start * (k @ state))
-    for i in range(1, size):
-        updates[:, i : i + 1] -= interactions[:, i : i + 1, :i] @ updates[:, :i]
-
+    updates = substitute(beta * (k @ k.mT) * between, beta * (v - since_start * (k @ state)))
     out = since_start * (q @ state) + ((q @ k.mT) * between) @ updates
     return out, since_start[:, -1:] * state + (k * between[:, -1:].mT).mT @ updates
 
 
-def _with_step(step: Step, tile: int) -> Callable[..., tuple[Array, Array]]:
+def with_step(step: Step, tile: int, *, kda: bool = False) -> Callable[..., tuple[Array, Array]]:
     def delta_rule(
         q: Array,
         k: Array,
@@ -52,10 +54,12 @@ def _with_step(step: Step, tile: int) -> Callable[..., tuple[Array, Array]]:
     ) -> tuple[Array, Array]:
         """S <- exp(g) S;  S <- S + k (beta (v - S^T k))^T;  out = scale S^T q, in float32.
 
-        q and k are [B, T, Hk, K], v is [B, T, Hv, V], and g and beta are [B, T, Hv].
+        q and k are [B, T, Hk, K], v is [B, T, Hv, V], and g and beta are [B, T, Hv]. KDA's g is [B, T, Hv, K].
         """
-        s = delta_rule_shape(q, k, v, g, beta, initial_state, cu_seqlens)
-        queries, keys, values, gates, betas = (_by_head(x) for x in (q, k, v, g[..., None], beta[..., None]))
+        s = delta_rule_shape(q, k, v, g, beta, initial_state, cu_seqlens, kda=kda)
+        queries, keys, values, gates, betas = (
+            _by_head(x) for x in (q, k, v, g if kda else g[..., None], beta[..., None])
+        )
         if l2norm:
             queries, keys = (x / np.sqrt((x * x).sum(axis=-1, keepdims=True) + 1e-6) for x in (queries, keys))
         queries, keys = (np.repeat(x, s.value_heads // s.key_heads, axis=0) for x in (queries, keys))
@@ -76,5 +80,5 @@ def _by_head(x: Array) -> Array:
     return load(x.reshape(-1, *x.shape[2:]).swapaxes(0, 1))
 
 
-recurrent = _with_step(_token, 1)
-chunked = _with_step(_chunk, _CHUNK)
+recurrent = with_step(token, 1)
+chunked = with_step(_chunk, _CHUNK)

@@ -18,8 +18,9 @@ STOCK_INTERPRETER = (
 )
 #: Multiply-adds of the largest case to interpret.
 MAX_EMULATED_WORK = {"matmul": 1e8, "sdpa": 3e7, "delta_rule": 1e7, "moe": 3e7, "polar_express": 1e8, "gdn_layer": 2e4}
+MAX_EMULATED_WORK |= {"kda": 1e5}
 #: The interpreter's cost is per operation on a tile, so even small cases add up to more than a CI run can spare.
-ROTATED = ("matmul", "delta_rule", "moe", "polar_express", "gdn_layer")
+ROTATED = ("matmul", "delta_rule", "moe", "polar_express", "gdn_layer", "kda")
 #: Long sums of one sign or with a large common part, which show how tensor cores cut each product.
 SHAPE_VARIANTS = (
     "matmul/positive-on-*",
@@ -169,6 +170,8 @@ class CudaBackend(Backend):
             *by_dtype(kernel("triton", "sdpa", attention.sdpa)),
             kernel("triton-recurrent", "delta_rule", delta_rule.recurrent_delta_rule, form="recurrent"),
             *by_dtype(kernel("triton-chunked", "delta_rule", delta_rule.chunked_delta_rule)),
+            kernel("triton-recurrent", "kda", delta_rule.recurrent_kda, form="recurrent"),
+            *by_dtype(kernel("triton-chunked", "kda", delta_rule.chunked_kda)),
             *by_dtype(kernel("triton", "moe", moe.moe)),
             *by_dtype(kernel("triton", "polar_express", polar_express.polar_express)),
             *(twin for name, layer in layers.items() for twin in by_dtype(kernel(name, "gdn_layer", layer))),
@@ -183,6 +186,7 @@ class CudaBackend(Backend):
             "matmul": torch.matmul,
             "sdpa": baselines.sdpa,
             "delta_rule": baselines.delta_rule,
+            "kda": baselines.delta_rule,
             "moe": baselines.moe,
             "polar_express": baselines.polar_express,
         }

@@ -57,19 +57,19 @@ def delta_rule(
     l2norm: bool = False,
     cu_seqlens: torch.Tensor | None = None,
 ) -> tuple[torch.Tensor, torch.Tensor]:
-    """The recurrence, one token at a time."""
-    shape = delta_rule_shape(q, k, v, g, beta, initial_state, cu_seqlens)
+    """The recurrence, one token at a time, with a gate for each head or for each channel."""
+    shape = delta_rule_shape(q, k, v, g, beta, initial_state, cu_seqlens, kda=g.ndim == 4)
     q, k = (x.float().repeat_interleave(shape.value_heads // shape.key_heads, 2)[..., None] for x in (q, k))
     if l2norm:
         q, k = (x * torch.rsqrt(x.square().sum(-2, keepdim=True) + 1e-6) for x in (q, k))
     states = g.new_zeros(shape.state) if initial_state is None else initial_state.clone()
-    out, decay = torch.empty_like(v), g.exp()
+    out, decay = torch.empty_like(v), g.exp().reshape(*beta.shape, -1, 1)
     runs = [(states, range(shape.tokens))]
     if cu_seqlens is not None:
         runs = [(states[n : n + 1], range(*span)) for n, span in enumerate(pairwise(shape.offsets))]
     for state, tokens in runs:
         for t in tokens:
-            state *= decay[:, t, :, None, None]
+            state *= decay[:, t]
             state += k[:, t] * (beta[:, t, :, None] * (v[:, t] - (state * k[:, t]).sum(-2)))[..., None, :]
             out[:, t] = scale * (state * q[:, t]).sum(-2)
     return out, states

@@ -7,6 +7,7 @@ With S the state before a chunk, D[i, j] the decay from token j to token i, and 
                                                     S <- d[last] S + (D[last] k)^T U
 
 The left column does not depend on S, so one kernel does it for all chunks at once; a second walks the right column.
+KDA's decays differ by channel, so there they multiply q and k before each product, and not the product.
 Float32 inputs stay float32. Half inputs use tf32 products: as precise as float16, with the range that S needs.
 """
 
@@ -43,6 +44,29 @@ def _inverse_of_identity_plus(lower: tl.tensor, CHUNK: tl.constexpr) -> tl.tenso
 
 
 @triton.jit
+def _decayed_products(
+    query: tl.tensor, key: tl.tensor, gates: tl.tensor, CHUNK: tl.constexpr, TF32: tl.constexpr
+) -> tuple[tl.tensor, tl.tensor]:
+    """k k^T and q k^T, with each channel decayed from token j to token i. They are right on and below the diagonal.
+
+    Two tokens first fall into different halves at one size of block. Both are decayed to where those halves meet, so no
+    factor exceeds 1; exp(-cumsum(g)) would overflow.
+    """
+    i, j = tl.arange(0, CHUNK)[:, None], tl.arange(0, CHUNK)[None, :]
+    key_key = tl.zeros((CHUNK, CHUNK), tl.float32)
+    query_key = tl.where(i == j, tl.sum(query * key, 1, keep_dims=True), 0.0)
+    size = 1
+    while size < CHUNK:
+        on_the_way = ((i ^ j) < size) & (((i & size) != 0) == (j <= i))
+        decay = tl.exp(dot(tl.where(on_the_way, 1.0, 0.0), gates, None, False))
+        earlier, corners = tl.trans(key * decay), (i ^ j) // size == 1
+        key_key = tl.where(corners, dot(key * decay, earlier, None, TF32), key_key)
+        query_key = tl.where(corners, dot(query * decay, earlier, None, TF32), query_key)
+        size *= 2
+    return key_key, query_key
+
+
+@triton.jit
 def within_chunk_kernel(
     q: tl.tensor,
     k: tl.tensor,
@@ -57,6 +81,7 @@ def within_chunk_kernel(
     CHUNK: tl.constexpr,
     DEPTH: tl.constexpr,
     TF32: tl.constexpr,
+    KDA: tl.constexpr,
 ) -> None:
     span, head = spans + 2 * (tl.program_id(0) // VALUE_HEADS), tl.program_id(0) % VALUE_HEADS
     i, j = tl.arange(0, CHUNK)[:, None], tl.arange(0, CHUNK)[None, :]
@@ -68,12 +93,18 @@ def within_chunk_kernel(
     query_key = tl.zeros((CHUNK, CHUNK), tl.float32)
     for start in range(0, KEY_DIM, DEPTH):
         dims = start + tl.arange(0, DEPTH)[None, :]
-        key = _load_rows(k, key_rows, live, dims, KEY_DIM)
-        key_key = dot(key, tl.trans(key), key_key, TF32)
-        query_key = dot(_load_rows(q, key_rows, live, dims, KEY_DIM), tl.trans(key), query_key, TF32)
+        query, key = _load_rows(q, key_rows, live, dims, KEY_DIM), _load_rows(k, key_rows, live, dims, KEY_DIM)
+        if KDA:
+            more_keys, more_queries = _decayed_products(
+                query, key, _load_rows(g, rows, live, dims, KEY_DIM), CHUNK, TF32
+            )
+            key_key, query_key = key_key + more_keys, query_key + more_queries
+        else:
+            key_key = dot(key, tl.trans(key), key_key, TF32)
+            query_key = dot(query, tl.trans(key), query_key, TF32)
 
     # Each column sums its own gates. A difference of running sums would lose weak gates after a strong one.
-    decay = tl.exp(tl.cumsum(tl.where(i > j, tl.load(g + rows, live, other=0.0), 0.0), 0))
+    decay = 1.0 if KDA else tl.exp(tl.cumsum(tl.where(i > j, tl.load(g + rows, live, other=0.0), 0.0), 0))
     lower = tl.where(i > j, tl.load(beta + rows, live, other=0.0) * decay * key_key, 0.0)
     tl.store(inverses + rows * CHUNK + j, _inverse_of_identity_plus(lower, CHUNK), live)
     tl.store(attentions + rows * CHUNK + j, tl.where(i >= j, decay * query_key, 0.0), live)
@@ -101,6 +132,7 @@ def across_chunks_kernel(
     KEY_BLOCK: tl.constexpr,
     COLUMNS: tl.constexpr,
     TF32: tl.constexpr,
+    KDA: tl.constexpr,
 ) -> None:
     sequence, head = tl.program_id(0) // VALUE_HEADS, tl.program_id(0) % VALUE_HEADS
     steps, dims = tl.arange(0, CHUNK), tl.arange(0, KEY_BLOCK)
@@ -114,24 +146,33 @@ def across_chunks_kernel(
     for start in range(tl.load(offsets + sequence), end, CHUNK):
         # Tokens past the end load as g = 0 and beta = 0, which leave the state alone.
         tokens = tl.cast(start, tl.int64) + steps
-        gates = tl.load(g + tokens * VALUE_HEADS + head, tokens < end, other=0.0)
-        decay_from_start = tl.exp(tl.sum(tl.where(later, 0.0, gates[None, :]), 1, keep_dims=True))
-        decay_to_end = tl.exp(tl.sum(tl.where(later, gates[None, :], 0.0), 1, keep_dims=True))
-
         live = (tokens < end)[:, None]
         rows = (tokens * VALUE_HEADS + head)[:, None]
         key_rows = (tokens * KEY_HEADS + head // (VALUE_HEADS // KEY_HEADS))[:, None]
         key = _load_rows(k, key_rows, live, dims[None, :], KEY_DIM)
+        query = _load_rows(q, key_rows, live, dims[None, :], KEY_DIM)
+        if KDA:
+            gates = _load_rows(g, rows, live, dims[None, :], KEY_DIM)
+            written_key = key * tl.exp(dot(tl.where(later, 1.0, 0.0), gates, None, False))
+            since_start = tl.exp(tl.cumsum(gates, 0))
+            key, query = key * since_start, query * since_start
+            decay_from_start, decay_to_end, whole_decay = 1.0, 1.0, exp_rounded(tl.sum(gates, 0))[:, None]
+        else:
+            gates = tl.load(g + tokens * VALUE_HEADS + head, tokens < end, other=0.0)
+            decay_from_start = tl.exp(tl.sum(tl.where(later, 0.0, gates[None, :]), 1, keep_dims=True))
+            decay_to_end = tl.exp(tl.sum(tl.where(later, gates[None, :], 0.0), 1, keep_dims=True))
+            written_key, whole_decay = key, exp_rounded(tl.sum(gates, 0))
+
         surprise = _load_rows(v, rows, live, columns, VALUE_DIM) - decay_from_start * dot(key, state, None, TF32)
         surprise *= tl.load(beta + rows, live, other=0.0)
         updates = dot(_load_rows(inverses, rows, live, steps[None, :], CHUNK), surprise, None, False)
 
-        recalled = decay_from_start * dot(_load_rows(q, key_rows, live, dims[None, :], KEY_DIM), state, None, TF32)
+        recalled = decay_from_start * dot(query, state, None, TF32)
         recalled = dot(_load_rows(attentions, rows, live, steps[None, :], CHUNK), updates, recalled, TF32)
         tl.store(out + rows * VALUE_DIM + columns, scale * recalled, live & (columns < VALUE_DIM))
         # The state stays out of the product's accumulator, which truncates on tensor cores.
-        written = dot(tl.trans(key), decay_to_end * updates, None, TF32)
-        state = tl.fma(state, exp_rounded(tl.sum(gates, 0)), written)
+        written = dot(tl.trans(written_key), decay_to_end * updates, None, TF32)
+        state = tl.fma(state, whole_decay, written)
     tl.store(final + state_at, state, live_state)
 
 
@@ -150,13 +191,14 @@ def launch(
     chunk = 32 if key_block <= 128 else 16
     columns = cover(shape.value_dim, most=32 if key_block <= 64 else 16)
     spans = [(start, end) for first, end in pairwise(shape.offsets) for start in range(first, end, chunk)]
-    inverses, attentions = final.new_empty((2, *g.shape, chunk))
+    inverses, attentions = final.new_empty((2, *beta.shape, chunk))
     common = {
         "KEY_HEADS": shape.key_heads,
         "VALUE_HEADS": shape.value_heads,
         "KEY_DIM": shape.key_dim,
         "CHUNK": chunk,
         "TF32": out.dtype != torch.float32,
+        "KDA": g.ndim == 4,
         **launch_options(warps=4 if key_block <= 32 else 8, stages=1),
     }
     within_chunk_kernel[(len(spans) * shape.value_heads,)](

@@ -31,6 +31,7 @@ def recurrent_kernel(
     HEADS: tl.constexpr,
     KEY_BLOCK: tl.constexpr,
     COLUMNS: tl.constexpr,
+    KDA: tl.constexpr,
 ) -> None:
     # The state's columns evolve independently, so a program takes a few of one head, or all of several small heads.
     # Every tensor has the axes [head, key dim, value dim].
@@ -52,7 +53,10 @@ def recurrent_kernel(
         query = tl.load(q + key_at, live_keys, other=0.0).to(tl.float32)
         key = tl.load(k + key_at, live_keys, other=0.0).to(tl.float32)
         value = tl.load(v + value_at, live_values, other=0.0).to(tl.float32)
-        state *= exp_rounded(tl.load(g + gate_at, live_heads, other=0.0))
+        if KDA:
+            state *= exp_rounded(tl.load(g + gate_at * KEY_DIM + dims, live_keys, other=0.0))
+        else:
+            state *= exp_rounded(tl.load(g + gate_at, live_heads, other=0.0))
         update = tl.load(beta + gate_at, live_heads, other=0.0) * (value - tl.sum(state * key, 1, keep_dims=True))
         state = tl.fma(key, update, state)
         tl.store(out + value_at, scale * tl.sum(state * query, 1, keep_dims=True), live_values)
@@ -89,5 +93,6 @@ def launch(
         HEADS=heads,
         KEY_BLOCK=key_block,
         COLUMNS=columns,
+        KDA=inputs[3].ndim == 4,
         **launch_options(),
     )

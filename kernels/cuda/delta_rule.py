@@ -36,7 +36,7 @@ def _normalized(x: torch.Tensor) -> torch.Tensor:
     return out
 
 
-def _entry_point(launch: Callable[..., None]) -> Callable[..., Result]:
+def _entry_point(launch: Callable[..., None], *, kda: bool = False) -> Callable[..., Result]:
     def delta_rule(
         q: torch.Tensor,
         k: torch.Tensor,
@@ -52,8 +52,9 @@ def _entry_point(launch: Callable[..., None]) -> Callable[..., Result]:
         """Per token, S <- exp(g) S; S <- S + k (beta (v - S^T k))^T; out = scale S^T q. Returns (out, final S).
 
         q and k are [B, T, Hk, K], v is [B, T, Hv, V], g and beta are [B, T, Hv], and S is float32 [N, Hv, K, V].
+        KDA's g is [B, T, Hv, K], a gate for each row of S.
         """
-        shape = delta_rule_shape(q, k, v, g, beta, initial_state, cu_seqlens)
+        shape = delta_rule_shape(q, k, v, g, beta, initial_state, cu_seqlens, kda=kda)
         out = q.new_empty(v.shape)
         # The kernels see one packed run of tokens.
         if cu_seqlens is None:  # Made on the device, since a CUDA graph cannot capture a copy from the host.
@@ -73,3 +74,5 @@ def _entry_point(launch: Callable[..., None]) -> Callable[..., Result]:
 
 recurrent_delta_rule = _entry_point(delta_recurrent.launch)
 chunked_delta_rule = _entry_point(delta_chunked.launch)
+recurrent_kda = _entry_point(delta_recurrent.launch, kda=True)
+chunked_kda = _entry_point(delta_chunked.launch, kda=True)

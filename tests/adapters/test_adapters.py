@@ -17,6 +17,7 @@ CASES = {
     "matmul": ["normal", "q4_k-normal", "iq2_xs-normal"],
     "sdpa": ["causal-grouped", "window-softcap", "additive-mask"],
     "delta_rule": ["state-grouped", "l2norm-norm-0.001", "packed-decode"],
+    "kda": ["state-grouped", "graded-channels-square", "packed-decode"],
     "moe": ["top-1-unnormalised", "ties", "mixed-types-odd-blocks", "gelu-decode", "gelu-tanh-decode"],
     "polar_express": ["classic-muon-tall", "classic-muon-batch-of-mixed-scales", "norm-scale-eps"],
     "gdn_layer": ["normal", "*conv*state*", "padding-left"],

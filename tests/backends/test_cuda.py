@@ -158,6 +158,7 @@ def calls():
     inputs, options = [*qkv, -g.abs(), beta.sigmoid()], {"scale": 0.5, "l2norm": True}
     yield "delta_rule", inputs, options
     yield "delta_rule", inputs, options | {"initial_state": state, "cu_seqlens": torch.tensor([0, 4, 4, 9])}
+    yield "kda", [*qkv, -normal((1, 9, 4, 4))[0].abs(), beta.sigmoid()], options
     yield "moe", normal((6, 5), (6, 4), (4, 7, 5), (4, 7, 5), (4, 5, 7)), {"top_k": 2}
     yield "polar_express", normal((2, 9, 4)), {"coefficients": [(1.875, -1.25, 0.375)], "norm_scale": 1.01, "eps": 0.1}
 

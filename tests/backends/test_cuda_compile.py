@@ -16,7 +16,7 @@ import torch
 import goldref.kernels.cuda
 from goldref.kernels.backend import SelfTestError
 from goldref.kernels.cuda.attention import sdpa
-from goldref.kernels.cuda.delta_rule import chunked_delta_rule, recurrent_delta_rule
+from goldref.kernels.cuda.delta_rule import chunked_delta_rule, chunked_kda, recurrent_delta_rule, recurrent_kda
 from goldref.kernels.cuda.emulator import compiling
 from goldref.kernels.cuda.gdn_layer import conv, gated_norm, gates
 from goldref.kernels.cuda.matmul import matmul, matmul_tf32
@@ -52,6 +52,12 @@ def delta_rules(dtype, tokens, dim):
         function(*qkv, *tensors("float32", *[(1, tokens, 4)] * 2), scale=0.1, l2norm=True)
 
 
+def kda(dtype, tokens, dim):
+    qkv = tensors(dtype, (1, tokens, 2, dim), (1, tokens, 2, dim), (1, tokens, 4, dim))
+    for function in (recurrent_kda, chunked_kda):
+        function(*qkv, *tensors("float32", (1, tokens, 4, dim), (1, tokens, 4)), scale=0.1)
+
+
 def experts(dtype, tokens, count, width, gate_function="silu"):
     x, *weights = tensors(dtype, (tokens, width), *[(count, width, width)] * 3)
     moe(x, *tensors("float32", (tokens, count)), *weights, top_k=min(count, 2), gate_function=gate_function)
@@ -78,6 +84,7 @@ MODEL_SIZED = [
     (product, 4096),
     (attention, 4096, 128),
     (delta_rules, 64, 128),
+    (kda, 64, 128),
     (experts, 1024, 8, 512),
     (polar, 4096),
     (layer_parts, 4096, 32, 128),
@@ -88,6 +95,7 @@ LAUNCHES = [
     (attention_with_every_option, "float16", 256, 128),
     (attention, "bfloat16", 256, 512),
     (delta_rules, "float32", 64, 512),
+    (kda, "float32", 64, 512),
     (experts, "float16", 1024, 8, 512),
     *[(experts, "bfloat16", 1024, 8, 512, name) for name in ("gelu", "gelu-tanh")],
 ]
@@ -165,6 +173,7 @@ def test_sizes_of_one_compile():
         product("float16", 1)
         attention("float16", 1, 1, mask=tensors("bool", (1, 1))[0], window=(1, 1))
         delta_rules("float16", 1, 1)
+        kda("float16", 1, 1)
         experts("float16", 1, 1, 1)
         polar("float16", 1)
         layer_parts("float16", 1, 1, 1)

@@ -58,6 +58,14 @@ MUTATIONS = {
             "delta_rule/state-across-chunks",
         ),
     ),
+    "one gate for every channel": (
+        "triton-recurrent",
+        Mutation("delta_recurrent.py", "gate_at * KEY_DIM + dims", "gate_at * KEY_DIM + 0 * dims", "kda/normal-decode"),
+    ),
+    "keys that are written without their decay": (
+        "triton-chunked-half",
+        Mutation("delta_chunked.py", "tl.trans(written_key)", "tl.trans(key)", "kda/graded-channels", "bfloat16"),
+    ),
     "activations in float16": (
         "triton-half",
         Mutation(

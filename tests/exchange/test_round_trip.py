@@ -12,7 +12,7 @@ import goldref
 from goldref.cli import main
 from goldref.declare import declare
 from goldref.judge.verdict import UnsupportedError
-from goldref.kernels.cpu import delta_rule, gdn_layer, matmul, moe, polar_express, sdpa, small_ops
+from goldref.kernels.cpu import delta_rule, gdn_layer, kda, matmul, moe, polar_express, sdpa, small_ops
 from goldref.reference.formats import FORMATS
 from goldref.registry import OPS, load_op
 from goldref.run.files.dry_run import dry_run
@@ -22,6 +22,7 @@ KERNELS = {
     "matmul": matmul.matmul,
     "sdpa": sdpa.sdpa,
     "delta_rule": delta_rule.recurrent,
+    "kda": kda.recurrent,
     "moe": moe.moe,
     "polar_express": polar_express.polar_express,
     "gdn_layer": gdn_layer.fused,

@@ -21,6 +21,7 @@ SIZES = {
     "matmul": {"M": 70, "N": 200, "K": 96, "a_batch": (2,)},
     "sdpa": {"B": 2, "Hq": 4, "Hkv": 2, "Lq": 50, "Lk": 60, "D": 16},
     "delta_rule": {"B": 2, "T": 70, "Hk": 1, "Hv": 2, "K": 8, "V": 8},
+    "kda": {"B": 2, "T": 70, "Hk": 1, "Hv": 2, "K": 8, "V": 8},
     "moe": {"T": 90},
     "polar_express": {"M": 8, "N": 150, "batch": (2, 3)},
     "gdn_layer": {"B": 3, "T": 30},

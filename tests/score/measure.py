@@ -23,6 +23,7 @@ CORE = {
     "matmul": "blas sequential pairwise split-k torch",
     "sdpa": "naive prescaled-narrow online-128-reversed-narrow exp2-32-narrow split-kv-7-narrow torch",
     "delta_rule": "recurrent chunked-16-substitution chunked-64-inverse-narrow chunked-128-inverse",
+    "kda": "recurrent chunked-64-exp2-inverse-narrow",
     "moe": "grouped-narrow exp2 dense per-token torch",
     "polar_express": "transposed untransposed-narrow horner-narrow powers-narrow torch",
 }

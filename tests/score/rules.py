@@ -16,6 +16,7 @@ from goldref.reference.formats import Array, cast, widen
 
 from ..subjects.plain.delta_rule import DeltaRule
 from ..subjects.plain.gdn_layer import PaddedGdnLayer
+from ..subjects.plain.kda import Kda
 from ..subjects.plain.matmul import Matmul
 from ..subjects.plain.moe import GeluExperts
 from ..subjects.plain.polar_express import Polar
@@ -29,6 +30,7 @@ _BASELINES = {
     "matmul": Matmul,
     "sdpa": Attention,
     "delta_rule": DeltaRule,
+    "kda": Kda,
     "moe": GeluExperts,
     "polar_express": Polar,
     "gdn_layer": PaddedGdnLayer,
@@ -56,7 +58,7 @@ class Sample(NamedTuple):
 
 
 RULES = {
-    "NMSE 5e-4 (delta rule 1e-7)": lambda x: x.nmse_within(1e-7 if x.op == "delta_rule" else 5e-4),
+    "NMSE 5e-4 (delta rule 1e-7)": lambda x: x.nmse_within(1e-7 if x.op in ("delta_rule", "kda") else 5e-4),
     "RMS ratio 0.005": lambda x: x.nmse_within(0.005**2),
     "allclose 1e-2": lambda x: x.is_close(1e-2, 1e-2),
     "assert_close defaults": lambda x: x.is_close(_RELATIVE_TOLERANCES[x.dtype], 1e-5),

@@ -7,6 +7,7 @@ from . import (
     features,
     gated_activation,
     gdn_layer,
+    kda,
     matmul,
     moe,
     norms,
@@ -22,6 +23,6 @@ __all__ = ["FAULTS", "Fault"]
 _SMALL_OPS = (norms, rope, softmax, gated_activation)
 FAULTS = [
     fault
-    for module in (matmul, sdpa, delta_rule, moe, polar_express, gdn_layer, features, crossed, any_op, *_SMALL_OPS)
+    for module in (matmul, sdpa, delta_rule, moe, polar_express, gdn_layer, kda, features, crossed, any_op, *_SMALL_OPS)
     for fault in module.FAULTS
 ]

@@ -17,7 +17,8 @@ class DeltaRule(GroupedHeads):
         if l2norm:
             q, k = self.normalise(q, k)
         heads = self.key_heads(v.shape[2], k.shape[2])
-        streams = [x.swapaxes(1, 2) for x in (q[:, :, heads], k[:, :, heads], v, g[..., None], beta[..., None])]
+        g = self.gates(g, heads)
+        streams = [x.swapaxes(1, 2) for x in (q[:, :, heads], k[:, :, heads], v, g, beta[..., None])]
         count = len(q) if cu_seqlens is None else len(cu_seqlens) - 1
         states = self.start(initial_state, (count, v.shape[2], k.shape[3], v.shape[3]))
         out = np.zeros_like(streams[2])
@@ -26,6 +27,9 @@ class DeltaRule(GroupedHeads):
                 inputs = [x[:, :, tokens] for x in streams]
                 out[:, :, tokens], states[rows] = self.scan(*inputs, self.entering(states, rows))
         return float(scale) * out.swapaxes(1, 2), states
+
+    def gates(self, g, heads):
+        return g[..., None]
 
     def finish(self, result):
         out, states = result

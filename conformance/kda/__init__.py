@@ -1,0 +1,1 @@
+"""Cases of kda, the delta rule with a gate for each key channel."""
