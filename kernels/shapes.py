@@ -108,6 +108,20 @@ def matmul_shape(a: Any, b: Any, quantization: str | None = None) -> MatmulShape
     return MatmulShape(np.broadcast_shapes(left[:-2], right[:-2]), left[-2], right[-1], left[-1])
 
 
+def scaled_matmul_shape(
+    a: Any, b: Any, a_scale: Any, b_scale: Any, block: tuple[int, int, int], bias: Any = None
+) -> tuple[int, int, int]:
+    """M, N and K."""
+    rows, depth, columns = _sizes(a=(a, "M K"), b=(b, "K N"), **({} if bias is None else {"bias": (bias, "N")})).values()
+    if len(block) != 3 or min(block) < 1:
+        raise ValueError(f"block is {block}; give three positive lengths, (m, k, n)")
+    down, along, across = (-(-size // length) for size, length in zip((rows, depth, columns), block, strict=True))
+    for name, scale, expected in (("a_scale", a_scale, (down, along)), ("b_scale", b_scale, (along, across))):
+        if tuple(scale.shape) != expected:
+            raise ValueError(f"{name} has shape {tuple(scale.shape)}; expected {expected} with block = {block}")
+    return rows, columns, depth
+
+
 def sdpa_shape(q: Any, k: Any, v: Any) -> SdpaShape:
     sizes = _sizes(q=(q, "B Hq Lq D"), k=(k, "B Hkv Lk D"), v=(v, "B Hkv Lk Dv"))
     _require_multiple(sizes, "Hq", "Hkv")

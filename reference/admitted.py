@@ -86,6 +86,39 @@ class SplitKArithmetic(RoundedArithmetic):
         return total
 
 
+class Fp8CoreArithmetic(RoundedArithmetic):
+    """FP8 products run on Hopper's tensor cores, whose sums keep 13 bits until they are promoted to float32."""
+
+    gpu = "h100"
+
+    def block_sums(self, a: Array, b: Array, block: int) -> Array:
+        """[M, N, blocks]: a [M, K] @ b [K, N] over each `block` of K, for arrays in FP8 dtypes."""
+        # Of two formats, e4m3 aligns its subnormals more coarsely.
+        core = TENSOR_CORES[self.gpu][min(a.dtype.name, b.dtype.name)]
+        block, promotion = min(block, len(b)), self._precision.fp8_promotion
+        interval = min(promotion, block) if isinstance(promotion, int) else block
+        # The first draw multiplies the operands as they are, and so has the GPU's own bits.
+        factor = self._factor("product") if self._draw else 1.0
+        left, right = (_in_runs(_in_runs(self.lift(x), block)[..., self._order], interval) for x in (a, b.T))
+        sums = core.dot(left[:, None] * factor, right[None]).astype(np.float64) / factor
+        return self.sum(sums)[..., 0]
+
+
+class AdaFp8Arithmetic(Fp8CoreArithmetic):
+    """Ada cuts its sum twice as often."""
+
+    gpu = "ada"
+
+
+FP8_CORES = (Fp8CoreArithmetic, AdaFp8Arithmetic)
+
+
+def _in_runs(x: Array, length: int) -> Array:
+    """The last axis as two, of which the inner has `length`. Zeros fill the last run."""
+    padded = np.pad(x, [(0, 0)] * (x.ndim - 1) + [(0, -x.shape[-1] % length)])
+    return padded.reshape(*x.shape[:-1], -1, length)
+
+
 class Series(NamedTuple):
     """Draws of one arithmetic."""
 
@@ -95,8 +128,8 @@ class Series(NamedTuple):
     stride: int = 1
 
 
-def admitted(precision: Precision, dtype: str) -> list[Series]:
-    """The cheapest series first.
+def admitted(precision: Precision, dtype: str, *, narrow: bool = False) -> list[Series]:
+    """The cheapest series first. The operands are in `dtype`, unless they are `narrow` whatever it is.
 
     A float32 accumulator that may truncate may also round to nearest. It keeps every series that it would have had
     without that declaration, draw for draw, so that declaring `tensor-core` cannot turn a pass into a failure.
@@ -108,9 +141,11 @@ def admitted(precision: Precision, dtype: str) -> list[Series]:
         series.append(Series(RoundedArithmetic, precision))
     if not precision.partial_sum_format(dtype).holds(FLOAT32):
         series.append(Series(SplitKArithmetic, nearest))
-    if truncates or dtype != "float32":
+    if truncates or narrow or dtype != "float32":
         # Its products take twenty times as long, and its errors, being mostly a drift, vary little between draws.
         series.append(Series(TensorCoreArithmetic, nearest, stride=4))
     if dtype == "float16":
         series.append(Series(DriftingArithmetic, nearest, stride=12))
+    if narrow and precision.fp8_promotion:
+        series += [Series(arithmetic, nearest, stride=4) for arithmetic in FP8_CORES]
     return series

@@ -70,6 +70,8 @@ class Precision:
         floors: By site name, the least that the largest magnitude in each row must be, unless the row is zero.
         partial_sums: The format in which the slices of a split-K product are stored and added.
         fused: Whether a traced function's intermediates are float32, but for the operands of its matrix products.
+        fp8_promotion: That FP8 products are added by Ada's or Hopper's tensor cores, whose sums keep 13 bits, and after
+            how many products such a sum moves to float32, or "never". It also ends where its scales do.
     """
 
     operands: FormatSpec | None = None
@@ -84,6 +86,7 @@ class Precision:
     floors: Mapping[str, float] = field(default_factory=dict)
     partial_sums: FormatSpec | None = None
     fused: bool = False
+    fp8_promotion: int | str | None = None
 
     def __post_init__(self) -> None:
         for spec in (self.operands, self.activations, self.accumulator, self.partial_sums, *self.sites.values()):
@@ -94,6 +97,10 @@ class Precision:
                 raise ValueError(f"{name} is {getattr(self, name)!r}; choose from {', '.join(choices)}")
         if self.accumulator_block < 1:
             raise ValueError(f"accumulator_block is {self.accumulator_block}; it counts products, so use 1 or more")
+        if self.fp8_promotion not in (None, "never") and not (
+            type(self.fp8_promotion) is int and self.fp8_promotion > 0
+        ):
+            raise ValueError(f"fp8_promotion is {self.fp8_promotion!r}; give a count of products, or 'never'")
 
     @classmethod
     def of(cls, declared: "PrecisionSpec") -> "Precision":
@@ -204,4 +211,6 @@ PRESETS = {
     "flush-subnormals": Precision(flush_subnormals=True),
     "half-scores": Precision(sites={"scores": "input"}),
     "fused": Precision(fused=True),
+    "fp8-promoted": Precision(fp8_promotion=128),
+    "fp8-fast-accum": Precision(fp8_promotion="never"),
 }

@@ -31,7 +31,7 @@ class Draws(ABC):
     def __init__(self, subject: Subject, dtype: str, targets: list[Target]) -> None:
         self.targets, self._dtype = targets, dtype
         self._forms = (subject.form,) if subject.form else subject.op.forms
-        self._series = admitted(subject.precision, dtype)
+        self._series = admitted(subject.precision, dtype, narrow=subject.op.has_narrow_operands)
         floors = [target.floor() for target in targets]
         #: For each series and target, the errors of the target's own rounding, and then those of each draw.
         self._honest = [[[floor] for floor in floors] for _ in self._series]

@@ -95,7 +95,7 @@ class Case:
         return any(fnmatchcase(self.id, pattern) or fnmatchcase(self.name, pattern) for pattern in patterns)
 
     def build(self, dtype: str, seed: int) -> Call:
-        draw = Draw(self.id, 0 if self.golden else seed, dtype)
+        draw = Draw(self.id, 0 if self.golden else seed, dtype, self.options)
         call = self.family(draw, self.sizes)
         return call.with_(**{name: x(draw, self.sizes) if callable(x) else x for name, x in self.options.items()})
 

@@ -2,6 +2,7 @@
 
 import hashlib
 import math
+from collections.abc import Mapping
 from typing import Any
 
 import numpy as np
@@ -16,7 +17,9 @@ class Draw:
     differ between machines. So everything here is made from raw words with correctly rounded operations.
     """
 
-    def __init__(self, case_id: str, seed: int, dtype: str) -> None:
+    def __init__(self, case_id: str, seed: int, dtype: str, options: Mapping[str, Any] | None = None) -> None:
+        #: The case's, for a family whose inputs depend on one, as they do on a format.
+        self.options = options or {}
         self.dtype, self.format = dtype, FORMATS[dtype]
         self._bits = np.random.PCG64(int.from_bytes(hashlib.sha256(f"{case_id} {seed}".encode()).digest()))
 

@@ -83,6 +83,8 @@ class Op(ABC):
     plain_options: Mapping[str, Plain] = _NONE
     index_arrays: tuple[str, ...] = ()
     float32_arrays: tuple[str, ...] = ()
+    #: The option that names the dtype of a check, where no array has that dtype.
+    dtype_option: str | None = None
     #: The options for which None is a value, and does not mean that they are left out.
     takes_none: tuple[str, ...] = ()
     #: What a reader of any kernel's results must know first.
@@ -95,6 +97,8 @@ class Op(ABC):
     exact_form: str
     #: Whether honest kernels hold values between its sites, which may overflow a little before those do.
     needs_headroom: bool = True
+    #: Whether its products may run on tensor cores even where the dtype of the check is float32.
+    has_narrow_operands: bool = False
     #: The outputs in which an infinity is an answer, so that neither NaN nor the other infinity may stand for it.
     exact_infinities: tuple[str, ...] = ()
 

@@ -51,7 +51,7 @@ def canonical_call(op: Op, arguments: Mapping[str, Any], conventions: Convention
         for name, x in values.items()
         if name in op.required or isinstance(x, np.ndarray) or x != op.features[name]
     }
-    call = Call(op.dtype_of(arrays), arrays, options)
+    call = Call(options[op.dtype_option] if op.dtype_option else op.dtype_of(arrays), arrays, options)
     _check_dtypes(op, call)
     try:
         call = op.from_kernel_call(call, conventions)
@@ -96,7 +96,7 @@ def _array(op: Op, name: str, x: Any) -> Array:
 
 
 def _check_dtypes(op: Op, call: Call) -> None:
-    first = op.arrays[0]
+    first = op.dtype_option or op.arrays[0]
     if call.dtype not in DTYPES:
         raise UsageError(f"{first} is {call.dtype}; goldref judges {', '.join(DTYPES)}")
     for name, x in call.tensors.items():

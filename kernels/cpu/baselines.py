@@ -63,6 +63,16 @@ def polar_express(x: Array, *, coefficients: Sequence[Sequence[float]], norm_sca
     return iterate.astype(x.dtype)
 
 
+def scaled_matmul(
+    a: Array, b: Array, a_scale: Array, b_scale: Array, *, block: tuple[int, int, int], out_dtype: str
+) -> Array:
+    left, right = (
+        load(x) * load(scale).repeat(down, 0).repeat(across, 1)[: len(x), : x.shape[1]]
+        for x, scale, (down, across) in ((a, a_scale, block[:2]), (b, b_scale, block[1:]))
+    )
+    return (left @ right).astype(out_dtype)
+
+
 BASELINES: dict[str, Callable[..., Any]] = {
-    function.__name__: function for function in (matmul, sdpa, delta_rule, moe, polar_express)
+    function.__name__: function for function in (matmul, sdpa, delta_rule, moe, polar_express, scaled_matmul)
 } | {"kda": delta_rule}

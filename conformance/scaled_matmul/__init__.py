@@ -1,0 +1,1 @@
+"""The product of block-scaled FP8, FP4 and int8 matrices."""
