@@ -112,7 +112,9 @@ def scaled_matmul_shape(
     a: Any, b: Any, a_scale: Any, b_scale: Any, block: tuple[int, int, int], bias: Any = None
 ) -> tuple[int, int, int]:
     """M, N and K."""
-    rows, depth, columns = _sizes(a=(a, "M K"), b=(b, "K N"), **({} if bias is None else {"bias": (bias, "N")})).values()
+    rows, depth, columns = _sizes(
+        a=(a, "M K"), b=(b, "K N"), **({} if bias is None else {"bias": (bias, "N")})
+    ).values()
     if len(block) != 3 or min(block) < 1:
         raise ValueError(f"block is {block}; give three positive lengths, (m, k, n)")
     down, along, across = (-(-size // length) for size, length in zip((rows, depth, columns), block, strict=True))

@@ -34,7 +34,11 @@ def check(op, kernel, cases="normal", **keywords):
 
 @pytest.mark.parametrize(("junk", "dtype"), list(zip(JUNK, ("bfloat16", "float16", "bfloat16"), strict=True)))
 @pytest.mark.parametrize(
-    "op", [pytest.param(x, marks=[pytest.mark.nightly] * (x == "kda")) for x in (*CALIBRATED_OPS, "cross_entropy")]
+    "op",
+    [
+        pytest.param(x, marks=[pytest.mark.nightly] * (x in ("kda", "scaled_matmul")))
+        for x in (*CALIBRATED_OPS, "cross_entropy")
+    ],
 )
 def test_junk_passes_no_case_unless_it_is_the_right_answer(op, junk, dtype):
     honest = next(x.function for x in HONEST if x.op == op)

@@ -22,6 +22,7 @@ LIMITS = {
     "moe": {"E": 8, "H": "multiple of 32 and at most 64", "top_k": "1 or 2"},
     "polar_express": {"M": "at least 8", "N": "M", "steps": 5, "batch": [(), (3,)]},
     "gdn_layer": {"K": 8, "V": 8, "W": 4, "Hv": 4},
+    "scaled_matmul": {"N": "multiple of 16", "K": "multiple of 128"},
     "rope": {"D": [64, 128]},
     "cross_entropy": {"V": "multiple of 128"},
 }

@@ -11,8 +11,8 @@ from goldref.judge.layouts import LAYOUTS
 from goldref.ops.registry import OPS, load_op
 from goldref.run.own_call import canonical_call
 
-#: "transposed" is also the name of a view, which any op's arrays can be.
-OPTIONS = {name for op in map(load_op, OPS) for name in (*op.required, *op.features)} - set(LAYOUTS)
+#: "transposed" is also the name of a view, which any op's arrays can be, and "bias" that of a check.
+OPTIONS = {name for op in map(load_op, OPS) for name in (*op.required, *op.features)} - {*LAYOUTS, "bias"}
 
 
 @pytest.mark.parametrize("package", ["judge", "diagnosis", "run", "results"])
@@ -28,6 +28,7 @@ def test_each_option_of_the_cases_is_read_back_from_json(op):
     unseen = {*op.required, *op.features}
     for case in sorted(op.cases(), key=lambda case: case.work):
         if "bfloat16" in case.dtypes and unseen & (call := case.build("bfloat16", 0)).options.keys():
+            call = op.to_kernel(call, {})
             listed = {name: list(x) if isinstance(x, tuple) else x for name, x in call.options.items()}
             read = canonical_call(op, {**call.arrays, **listed}, {})
             for name, x in call.options.items():

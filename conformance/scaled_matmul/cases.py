@@ -1,7 +1,6 @@
 """The cases of scaled_matmul. Every scheme has them all, since most kernels take only one or two."""
 
 from collections.abc import Iterator
-from dataclasses import replace
 from typing import Any
 
 from goldref.conformance import edges
@@ -28,7 +27,7 @@ _EDGES = (
 def _of_scheme(scheme: str) -> Iterator[Case]:
     elements, _, (m, _, _) = SCHEMES[scheme]
 
-    def case(kind: str, name: str, family: Family | None = None, **keywords: Any) -> Case:
+    def case(kind: str, name: str, family: Family | None = None, /, **keywords: Any) -> Case:
         named = name if scheme == f.PLAIN_SCHEME else f"{scheme}-{name}"
         return _case.hunting(kind)(named, family, scheme=scheme, **keywords)
 
@@ -45,7 +44,9 @@ def _of_scheme(scheme: str) -> Iterator[Case]:
     yield case("range", "global-alpha", f.globally_scaled, alpha=f.global_alpha)
 
     for side in "ab":
-        yield case("hidden-precision", f"every-element-{side}", f.every_element(side), procedure=exact, M=16, N=16, K=16)
+        yield case(
+            "hidden-precision", f"every-element-{side}", f.every_element(side), procedure=exact, M=16, N=16, K=16
+        )
         yield case("mapping", f"graded-scales-{side}", f.graded(side), M=12, N=136, K=160)
     yield case("narrow-accumulator", "small-beside-large", f.small_beside_large, procedure=exact, K=256)
     yield case("narrow-accumulator", "positive-long", f.positive, M=4, N=16, K=4096)
@@ -78,5 +79,5 @@ def _of_scheme(scheme: str) -> Iterator[Case]:
 def in_every_scheme() -> Iterator[Case]:
     for scheme in sorted(SCHEMES, key=lambda x: x != f.PLAIN_SCHEME):
         yield from _of_scheme(scheme)
-    options = {"scheme": "nvfp4", "alpha": f.global_alpha, "bias": f.bias}
-    yield replace(_case("nvfp4-golden-alpha-bias", f.globally_scaled, golden=True, M=3, N=5, K=40), options=options)
+    options: dict[str, Any] = {"scheme": "nvfp4", "alpha": f.global_alpha, "bias": f.bias}
+    yield _case("nvfp4-golden-alpha-bias", f.globally_scaled, golden=True, M=3, N=5, K=40, **options)

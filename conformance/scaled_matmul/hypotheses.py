@@ -1,12 +1,12 @@
 """Known ways to misread scaled_matmul, and changes to a call that cure known faults."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 
 import numpy as np
 
 from goldref.ops.call import Call, Outputs
 from goldref.ops.experiments import Experiment, Run
-from goldref.reference.formats import NARROW_FLOATS, cast
+from goldref.reference.formats import NARROW_FLOATS, Array, cast
 
 _SCALES = ("a_scale", "b_scale")
 _OTHER_FP8 = {"float8_e4m3fn": ("float8_e4m3fnuz", "float8_e5m2"), "float8_e4m3fnuz": ("float8_e4m3fn",)}
@@ -15,7 +15,7 @@ _OTHER_FP8 |= {"float8_e5m2": ("float8_e4m3fn",)}
 
 def misread_scales(call: Call, outputs: Outputs, _: Run) -> Iterator[Experiment]:
     """Each applies to one operand's scales, or to both."""
-    misreadings = {
+    misreadings: dict[str, Callable[[Array], Array]] = {
         "the first block's along K is used for every block": lambda x: x[:, :1].repeat(x.shape[1], 1),
         "the last block along K gets the one before it": lambda x: np.c_[x[:, :-1], x[:, -2:][:, :1]],
         "the last block along K gets none": lambda x: np.c_[x[:, :-1], np.ones(len(x))],
@@ -68,13 +68,14 @@ def misplaced_bias(call: Call, outputs: Outputs, _: Run) -> Iterator[Experiment]
 
 def smaller_elements(call: Call, outputs: Outputs, run: Run) -> Iterator[Experiment]:
     """Nearly the same product, from elements of at most 2 and scales that make up for it."""
-    changes = {}
+    if all(np.isfinite(x).all() for x in outputs):
+        return
+    changes: dict[str, Array] = {}
     for name, scale in zip("ab", _SCALES, strict=True):
         factor = 2.0 ** max(int(np.frexp(np.abs(call.wide(name)).max())[1]) - 1, 0)
         changes |= {name: cast(call.wide(name) / factor, call[name].dtype.name), scale: call.wide(scale) * factor}
-    if not all(np.isfinite(x).all() for x in outputs):
-        claim, proof = "its sums overflow before they are scaled", "smaller elements with larger scales are right"
-        yield Experiment("range", claim, smaller := call.with_(**changes), run(smaller), proof)
+    claim, proof = "its sums overflow before they are scaled", "smaller elements with larger scales are right"
+    yield Experiment("range", claim, smaller := call.with_(**changes), run(smaller), proof)
 
 
 MISREADINGS = (ragged_block_dropped, misread_formats, misread_scales, misplaced_bias)

@@ -40,7 +40,6 @@ class ScaledMatmul(Op):
         {"block": Plain(int, 1), "out_dtype": Plain(str, choices=tuple(DTYPES)), "alpha": Plain(float)}
     )
     open_options = MappingProxyType({"scheme": Choices(tuple(SCHEMES), tuple(SCHEMES), {})})
-    float32_arrays = ("a_scale", "b_scale")
     dtype_option = "out_dtype"
     formula = scaled_matmul.scaled_matmul
     sites = scaled_matmul.SITES
@@ -49,6 +48,7 @@ class ScaledMatmul(Op):
     needs_headroom = False
     has_narrow_operands = True
     conventions = storage.CONVENTIONS
+    joint_conventions = ("packing", "b_layout", "scale_layout", "as_bytes")
     case_groups = (in_every_scheme,)
     factors = FACTORS
     misreadings = MISREADINGS
@@ -66,14 +66,15 @@ class ScaledMatmul(Op):
     )
 
     def sizes_of(self, call: Call) -> f.Sizes:
-        return f.Sizes(*scaled_matmul_shape(*call.arrays.values(), call["block"], call.options.get("bias")))
+        a, b, a_scale, b_scale = call.arrays.values()
+        return f.Sizes(*scaled_matmul_shape(a, b, a_scale, b_scale, call["block"], call.options.get("bias")))
 
     def outputs(self, call: Call) -> tuple[OutputSpec, ...]:
         return (OutputSpec("c", self.sizes_of(call)[:2], call.dtype),)
 
     def dtypes_of(self, name: str, call: Call) -> tuple[str, ...]:
         if name in self.arrays:
-            return (*(_SCALES if name in self.float32_arrays else _ELEMENTS), "uint8")
+            return (*(_ELEMENTS if name in ("a", "b") else _SCALES), "uint8")
         return super().dtypes_of(name, call)
 
     def validate(self, call: Call) -> None:

@@ -9,9 +9,10 @@ from typing import TypeVar
 
 import numpy as np
 
-from goldref.diagnosis import behaviour, flushing, magnitude, meaning, precision, shape
+from goldref.diagnosis import behaviour, flushing, magnitude, meaning, precision, shape, storage
 from goldref.diagnosis.context import Cause, DiagnosisContext, Failure
 from goldref.diagnosis.finding import Diagnosis
+from goldref.diagnosis.fp8_sums import fp8_sums
 from goldref.diagnosis.gradients import diagnose_gradients
 from goldref.diagnosis.observations import shared, where_wrong
 from goldref.diagnosis.rules import Rule, rule_of
@@ -30,16 +31,19 @@ DIAGNOSERS: tuple[Diagnoser, ...] = (
     behaviour.layout,
     meaning.another_op,
     meaning.convention,
+    storage.several_conventions,
     flushing.flush_to_zero,
     meaning.ignored_option,
     meaning.misreading,
     meaning.fixed_option,
     meaning.convention_on_some_paths,
+    fp8_sums,
     magnitude.plain_magnitude,
     precision.precision,
     shape.shape_pattern,
     meaning.remedy,
     shape.shape,
+    storage.unlisted_formats,
     magnitude.magnitude,
     magnitude.overflow,
     shape.wraparound,
@@ -50,7 +54,7 @@ DIAGNOSERS: tuple[Diagnoser, ...] = (
 #: For a failure whose budget would take minutes to draw again and again.
 _FRUGAL: tuple[Diagnoser, ...] = (behaviour.side_effect, shape.wraparound, behaviour.interface)
 #: For a kernel that cannot be called again.
-_FROM_OUTPUTS = (meaning.convention, meaning.ignored_option, meaning.misreading, precision.same_errors)
+_FROM_OUTPUTS = (meaning.convention, meaning.ignored_option, meaning.misreading, fp8_sums, precision.same_errors)
 
 _ROUNDS, _ROUNDS_FROM_OUTPUTS = 6, 3
 _DEAD_ENDS = 3

@@ -16,6 +16,7 @@ from goldref.judge.expectation import expect
 from goldref.judge.verdict import FailureError, UnsupportedError, Verdict
 from goldref.ops.call import Call
 from goldref.ops.experiments import Experiment, Hypothesis
+from goldref.ops.op import Conventions
 from goldref.ops.registry import load_op
 
 _CHEAP = 5e5
@@ -25,15 +26,10 @@ _ALIKE = 16
 
 def _conventions_that_clear(context: DiagnosisContext, failure: Failure) -> Iterator[tuple[str, str, DiagnosisContext]]:
     op, declared = context.subject.op, context.subject.conventions
-
-    def shapes(conventions: dict[str, str]) -> list[tuple[int, ...]]:
-        return [x.shape for x in op.to_kernel(failure.call, conventions).arrays.values()]
-
     for name, choices in op.conventions.items():
         for choice in [x for x in choices if x != declared.get(name, choices[0])]:
             other = context.declaring(conventions=(conventions := {**declared, name: choice}))
-            is_misfit = _reads_these_shapes(context, failure) and shapes(conventions) != shapes({**declared})
-            if not is_misfit and other.clears(failure):
+            if not is_misfit(context, failure, conventions) and other.clears(failure):
                 yield name, choice, other
 
 
@@ -44,7 +40,7 @@ def _following(name: str, choice: str, other: DiagnosisContext) -> Cause:
 
 def convention(context: DiagnosisContext, failure: Failure) -> Cause | None:
     for name, choice, other in _conventions_that_clear(context, failure):
-        if _keeps_passes(other, failure):
+        if keeps_passes(other, failure):
             cause = _following(name, choice, other)
             text = f"{cause.claim}; declare {convention_words(context, {name: choice})} if that is meant"
             return cause._replace(text=text, declarations={"conventions": other.subject.conventions})
@@ -80,12 +76,23 @@ def _mostly_passes(context: DiagnosisContext) -> bool:
     return len(context.passed("ordinary")) > sum(x.case.kind == "ordinary" for x in context.failures)
 
 
-def _reads_these_shapes(context: DiagnosisContext, failure: Failure) -> bool:
-    """Whether its layout is settled. Another would then hand it shapes that do not fit, and native code may crash."""
-    return _mostly_passes(context) or bool(failure.comparison and failure.comparison.nmse < _NEARLY_RIGHT)
+def is_misfit(context: DiagnosisContext, failure: Failure, conventions: Conventions) -> bool:
+    """Whether its layout is settled, and these would hand it other shapes, on which native code may crash."""
+    op, declared = context.subject.op, context.subject.conventions
+
+    def is_reshaped(call: Call) -> bool:
+        before, after = ([x.shape for x in op.to_kernel(call, way).arrays.values()] for way in (declared, conventions))
+        return before != after
+
+    if not is_reshaped(failure.call):
+        return False
+    # A convention may be about one format only, of which passes in the others say nothing.
+    passes = (case.build(context.dtype, context.seed) for case in context.passed("ordinary"))
+    is_nearly_right = bool(failure.comparison and failure.comparison.nmse < _NEARLY_RIGHT)
+    return is_nearly_right or (_mostly_passes(context) and any(map(is_reshaped, passes)))
 
 
-def _keeps_passes(declared: DiagnosisContext, failure: Failure) -> bool:
+def keeps_passes(declared: DiagnosisContext, failure: Failure) -> bool:
     """Whether cases that passed still do: with one head, say, a wrong layout can pass by accident."""
     by_kind = defaultdict(list)
     for case in declared.passed():

@@ -106,6 +106,8 @@ class Op(ABC):
     conventions: Mapping[str, tuple[str, ...]] = _NONE
     #: The conventions that change the maths, and so are keywords of the formula.
     formula_conventions: tuple[str, ...] = ()
+    #: Those of which a kernel often follows several, so that the diagnosis tries them together.
+    joint_conventions: tuple[str, ...] = ()
 
     #: Sizes that equal another where a case gives 0, and for a kernel that limits only that other.
     tied_sizes: Mapping[str, str] = _NONE

@@ -51,7 +51,7 @@ def canonical_call(op: Op, arguments: Mapping[str, Any], conventions: Convention
         for name, x in values.items()
         if name in op.required or isinstance(x, np.ndarray) or x != op.features[name]
     }
-    call = Call(options[op.dtype_option] if op.dtype_option else op.dtype_of(arrays), arrays, options)
+    call = Call(str(options[op.dtype_option]) if op.dtype_option else op.dtype_of(arrays), arrays, options)
     _check_dtypes(op, call)
     try:
         call = op.from_kernel_call(call, conventions)

@@ -27,10 +27,8 @@ def exported(folder, op, *cases, flags=()):
 
 
 def read(folder, tensor):
-    if tensor["key"]:
-        return load_file(folder / tensor["file"])[tensor["key"]]
-    x = np.load(folder / tensor["file"])
-    return x.view(ml_dtypes.bfloat16) if tensor["dtype"] == "bfloat16" else x
+    x = load_file(folder / tensor["file"])[tensor["key"]] if tensor["key"] else np.load(folder / tensor["file"])
+    return x.view(getattr(ml_dtypes, tensor["dtype"], x.dtype))
 
 
 def answer(folder, kernel, save=np.save):

@@ -12,7 +12,7 @@ import goldref
 from goldref.cli import main
 from goldref.declare import declare
 from goldref.judge.verdict import UnsupportedError
-from goldref.kernels.cpu import delta_rule, gdn_layer, kda, matmul, moe, polar_express, sdpa, small_ops
+from goldref.kernels.cpu import delta_rule, gdn_layer, kda, matmul, moe, polar_express, scaled_matmul, sdpa, small_ops
 from goldref.reference.formats import FORMATS
 from goldref.registry import OPS, load_op
 from goldref.run.files.dry_run import dry_run
@@ -23,6 +23,7 @@ KERNELS = {
     "sdpa": sdpa.sdpa,
     "delta_rule": delta_rule.recurrent,
     "kda": kda.recurrent,
+    "scaled_matmul": scaled_matmul.scaled_matmul,
     "moe": moe.moe,
     "polar_express": polar_express.polar_express,
     "gdn_layer": gdn_layer.fused,
@@ -54,6 +55,7 @@ def assert_agrees_with_check(folder, op, dtype, container, names):
         ("moe", "bfloat16", "safetensors"),
         ("polar_express", "float32", "safetensors"),
         ("gdn_layer", "float32", "npy"),
+        ("scaled_matmul", "bfloat16", "safetensors"),
     ],
 )
 def test_every_procedure_gives_the_results_of_check(tmp_path, op, dtype, container):

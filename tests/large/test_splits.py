@@ -14,7 +14,7 @@ from goldref.reference.rounded import RoundedArithmetic
 
 from .forcing import in_blocks
 
-SPLIT_OPS = ("matmul", "sdpa", "delta_rule", "moe", "polar_express", "gdn_layer", "kda")
+SPLIT_OPS = ("matmul", "sdpa", "delta_rule", "moe", "polar_express", "gdn_layer", "kda", "scaled_matmul")
 
 
 def varied_calls(op):

@@ -23,6 +23,7 @@ SIZES = {
     "delta_rule": {"B": 2, "T": 70, "Hk": 1, "Hv": 2, "K": 8, "V": 8},
     "kda": {"B": 2, "T": 70, "Hk": 1, "Hv": 2, "K": 8, "V": 8},
     "moe": {"T": 90},
+    "scaled_matmul": {"M": 70, "N": 200, "K": 160},
     "polar_express": {"M": 8, "N": 150, "batch": (2, 3)},
     "gdn_layer": {"B": 3, "T": 30},
 }

@@ -19,6 +19,7 @@ SMALL = {
     "moe": {"T": 4, "E": 8, "H": 32, "I": 8},
     "polar_express": {"M": 6, "N": 10},
     "gdn_layer": {"B": 1, "T": 6, "H": 12, "Hk": 2, "Hv": 4, "K": 4, "V": 4},
+    "scaled_matmul": {"M": 3, "N": 4, "K": 40},
     "rms_norm": {"T": 2, "H": 12},
     "layer_norm": {"T": 2, "H": 12},
     "rope": {"T": 2, "H": 1, "D": 8},

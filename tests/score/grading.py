@@ -13,7 +13,7 @@ def vocabulary(op):
     """The names that can be evidence, by sort."""
     op = load_op(op)
     return {
-        "option": {*op.required, *op.features},
+        "option": {*op.required, *op.features, *op.open_options},
         "size": set(op.usual_sizes._fields),
         "site": {site.name for site in op.sites},
         "other": {*op.arrays, *op.conventions},

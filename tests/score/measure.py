@@ -24,6 +24,7 @@ CORE = {
     "sdpa": "naive prescaled-narrow online-128-reversed-narrow exp2-32-narrow split-kv-7-narrow torch",
     "delta_rule": "recurrent chunked-16-substitution chunked-64-inverse-narrow chunked-128-inverse",
     "kda": "recurrent chunked-64-exp2-inverse-narrow",
+    "scaled_matmul": "blockwise dequantised-sequential",
     "moe": "grouped-narrow exp2 dense per-token torch",
     "polar_express": "transposed untransposed-narrow horner-narrow powers-narrow torch",
 }

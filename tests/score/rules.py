@@ -20,6 +20,7 @@ from ..subjects.plain.kda import Kda
 from ..subjects.plain.matmul import Matmul
 from ..subjects.plain.moe import GeluExperts
 from ..subjects.plain.polar_express import Polar
+from ..subjects.plain.scaled_matmul import ScaledMatmul
 from ..subjects.plain.sdpa import Attention
 from ..subjects.plain.small_ops import PLAIN
 
@@ -31,6 +32,7 @@ _BASELINES = {
     "sdpa": Attention,
     "delta_rule": DeltaRule,
     "kda": Kda,
+    "scaled_matmul": ScaledMatmul,
     "moe": GeluExperts,
     "polar_express": Polar,
     "gdn_layer": PaddedGdnLayer,
@@ -96,7 +98,7 @@ def _uniform_cases(cases):
     plain = next(case.family for case in cases if case.name in ("normal", "ordinary"))
 
     def uniform(case):
-        return lambda draw, sizes: plain(_UniformDraw(case.id, 0, draw.dtype), sizes)
+        return lambda draw, sizes: plain(_UniformDraw(case.id, 0, draw.dtype, draw.options), sizes)
 
     chosen = (case for case in cases if case.kind in ("ordinary", "option") and case.family is plain)
     return [replace(case, family=uniform(case), procedure=conforms, golden=False) for case in chosen]

@@ -13,6 +13,7 @@ from . import (
     norms,
     polar_express,
     rope,
+    scaled_matmul,
     sdpa,
     softmax,
 )
@@ -20,9 +21,6 @@ from .fault import Fault
 
 __all__ = ["FAULTS", "Fault"]
 
+_OWN_FORMULAS = (matmul, sdpa, delta_rule, moe, polar_express, gdn_layer, kda, scaled_matmul)
 _SMALL_OPS = (norms, rope, softmax, gated_activation)
-FAULTS = [
-    fault
-    for module in (matmul, sdpa, delta_rule, moe, polar_express, gdn_layer, kda, features, crossed, any_op, *_SMALL_OPS)
-    for fault in module.FAULTS
-]
+FAULTS = [fault for module in (*_OWN_FORMULAS, features, crossed, any_op, *_SMALL_OPS) for fault in module.FAULTS]
