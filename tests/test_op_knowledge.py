@@ -34,6 +34,7 @@ def test_each_option_of_the_cases_is_read_back_from_json(op):
             for name, x in call.options.items():
                 assert np.array_equal(read.options.get(name, op.features.get(name)), x)
                 assert not isinstance(x, tuple) or isinstance(read[name], tuple)
-            assert {name for name, x in call.arrays.items() if x.dtype == np.float32} == set(op.float32_arrays)
+            if not op.dtype_option:  # Otherwise the scheme decides which are float32.
+                assert {name for name, x in call.arrays.items() if x.dtype == np.float32} == set(op.float32_arrays)
             unseen -= call.options.keys()
     assert not unseen
