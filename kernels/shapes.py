@@ -25,6 +25,17 @@ class SdpaShape(NamedTuple):
     value_dim: int
 
 
+class PagedShape(NamedTuple):
+    batch: int
+    tokens: int
+    query_heads: int
+    key_heads: int
+    pages: int
+    page_size: int
+    head_dim: int
+    value_dim: int
+
+
 class DeltaRuleShape(NamedTuple):
     batch: int
     tokens: int
@@ -128,6 +139,24 @@ def sdpa_shape(q: Any, k: Any, v: Any) -> SdpaShape:
     sizes = _sizes(q=(q, "B Hq Lq D"), k=(k, "B Hkv Lk D"), v=(v, "B Hkv Lk Dv"))
     _require_multiple(sizes, "Hq", "Hkv")
     return SdpaShape(*(sizes[dim] for dim in ("B", "Hq", "Hkv", "Lq", "Lk", "D", "Dv")))
+
+
+def paged_shape(
+    q: Any, k_cache: Any, v_cache: Any, block_table: Any, seq_lens: Any, cu_seqlens_q: Any, *, sinks: Any = None
+) -> PagedShape:
+    """From shapes alone, since reading the lengths would make a GPU wait."""
+    s = _sizes(
+        q=(q, "T Hq D"),
+        k_cache=(k_cache, "pages P Hkv D"),
+        v_cache=(v_cache, "pages P Hkv Dv"),
+        block_table=(block_table, "B width"),
+        seq_lens=(seq_lens, "B"),
+        **({} if sinks is None else {"sinks": (sinks, "Hq")}),
+    )
+    _require_multiple(s, "Hq", "Hkv")
+    if tuple(cu_seqlens_q.shape) != (s["B"] + 1,):
+        raise ValueError(f"cu_seqlens_q has shape {tuple(cu_seqlens_q.shape)}; expected [B + 1] with B = {s['B']}")
+    return PagedShape(*(s[name] for name in ("B", "T", "Hq", "Hkv", "pages", "P", "D", "Dv")))
 
 
 def delta_rule_shape(

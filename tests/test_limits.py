@@ -40,6 +40,8 @@ def test_sizes_are_read_back_from_a_call(op):
     for case in definition.cases()[::7]:
         found = definition.sizes_of(case.build(case.dtypes[0], 0))
         wanted = case.sizes._replace(Dv=case.sizes.Dv or case.sizes.D) if op == "sdpa" else case.sizes
+        if op == "paged_attention":  # Its cache has the pages that the batch needs.
+            wanted = wanted._replace(Dv=wanted.Dv or wanted.D, pages=wanted.cache_pages)
         assert found == wanted, case.id
 
 

@@ -1,6 +1,7 @@
 """Inputs that no model has. FlashAttention's own loop is wrong on them, so a failure that needs one only advises."""
 
 import math
+from collections.abc import Callable, Iterable
 
 import numpy as np
 
@@ -10,16 +11,23 @@ from goldref.ops.call import Call
 from goldref.ops.op import Conventions, Tamed
 from goldref.reference.heads import share_heads
 
+#: The calls of sdpa that a call is made of.
+Parts = Callable[[Call, Conventions], Iterable[Call]]
 
-def tamed(call: Call, conventions: Conventions) -> Tamed | None:
+
+def tamed(call: Call, conventions: Conventions, parts: Parts = lambda call, _: [call], keys: str = "k") -> Tamed | None:
+    """For any op that is made of sdpa. `keys` is its name for k."""
     scale, causes = call["scale"], []
     if scale <= 0:
         causes.append("a scale of 0 or less")
         call = call.with_(q=call.wide("q") * np.sign(scale), scale=-scale or 1.0)
-    if (peak := _leading_score(call, conventions)) > LARGEST_REAL_SCORE:
+    if (
+        peak := max((_leading_score(x, conventions) for x in parts(call, conventions)), default=0)
+    ) > LARGEST_REAL_SCORE:
         causes.append("scores beyond 2^24")
         shift = math.ceil(math.log2(peak / LARGEST_REAL_SCORE))
-        call = call.with_(q=np.ldexp(call.wide("q"), -(shift // 2)), k=np.ldexp(call.wide("k"), shift // 2 - shift))
+        shares = {"q": shift // 2, keys: shift - shift // 2}
+        call = call.with_(**{name: np.ldexp(call.wide(name), -share) for name, share in shares.items()})
     return Tamed(" and ".join(causes), call) if causes else None
 
 

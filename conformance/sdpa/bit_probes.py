@@ -19,7 +19,7 @@ _STARTS = (
 )
 
 
-def _through_v(draw: Draw, s: Sizes, terms: Array) -> Call:
+def through_v(draw: Draw, s: Sizes, terms: Array) -> Call:
     live = terms != 0
     # A power of two of them, so that the mean is exact.
     live[len(live) - (1 << (int(live.sum()) - 1).bit_length()) + live.sum() :] = True
@@ -29,4 +29,4 @@ def _through_v(draw: Draw, s: Sizes, terms: Array) -> Call:
     return Call(draw.dtype, {name: draw.cast(x) for name, x in arrays.items()}, {"scale": 1.0})
 
 
-BIT_PROBES = (BitProbe("v", _STARTS, "Lk", _through_v),)
+BIT_PROBES = (BitProbe("v", _STARTS, "Lk", through_v),)

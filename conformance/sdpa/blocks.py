@@ -1,7 +1,7 @@
 """Attention in blocks: some queries of some heads, each against all of its keys."""
 
 from functools import cached_property
-from math import prod
+from typing import Any
 
 import numpy as np
 
@@ -16,6 +16,14 @@ from goldref.reference.heads import heads_read
 _SCORE_COPIES, _SCORE_TOUCHES = 8, 5
 
 
+def attention_cost(heads: int, queries: Any, keys: Any, width: int, value_width: int) -> Cost:
+    """The lengths may be arrays, with an entry for each sequence."""
+    rows, both = heads * queries, width + value_width
+    operands = (heads * keys + rows) * both
+    work = rows * keys * (both + TOUCH * _SCORE_TOUCHES) + TOUCH * operands
+    return Cost(work, rows * (_SCORE_COPIES * keys + OUTPUT_COPIES * value_width) + OPERAND_COPIES * operands)
+
+
 class Queries(SeparateRows):
     advice = "slice the batch or the heads, or keep only the last queries; where one row is too long, shorten Lk"
 
@@ -25,10 +33,8 @@ class Queries(SeparateRows):
 
     def cost(self, box: Box) -> Cost:
         (*_, keys, width), value_width = self.call["k"].shape, self.call["v"].shape[-1]
-        rows, both = prod(extents(box)), width + value_width
-        operands = (prod(extents(box)[:2]) * keys + rows) * both
-        work = rows * keys * (both + TOUCH * _SCORE_TOUCHES) + TOUCH * operands
-        return Cost(work, rows * (_SCORE_COPIES * keys + OUTPUT_COPIES * value_width) + OPERAND_COPIES * operands)
+        batch, heads, queries = extents(box)
+        return attention_cost(batch * heads, queries, keys, width, value_width)
 
     def cut(self, box: Box) -> Call:
         call, (batch, heads, queries) = self.call, box

@@ -12,7 +12,7 @@ from goldref.ops.experiments import Experiment, Run
 _STRETCH = 8
 
 
-def _misread_options(call: Call) -> Iterator[tuple[str, str, Call]]:
+def misread_options(call: Call) -> Iterator[tuple[str, str, Call]]:
     options, scale = call.options, call["scale"]
     usual = call["q"].shape[-1] ** -0.5
     yield "convention", "it applies 1 / sqrt(D) on top of scale", call.with_(scale=scale * usual)
@@ -52,7 +52,7 @@ def _misread_options(call: Call) -> Iterator[tuple[str, str, Call]]:
 def misreadings(call: Call, outputs: Outputs, run: Run) -> Iterator[Experiment]:
     usual = call.with_(scale=call["q"].shape[-1] ** -0.5)
     yield Experiment("ignored-option", "scale is ignored", usual, outputs, "the output is right for 1 / sqrt(D)")
-    for kind, claim, misread in _misread_options(call):
+    for kind, claim, misread in misread_options(call):
         yield Experiment(kind, claim, misread, outputs)
     batch, heads, queries, width = outputs[0].shape
     reordered = outputs[0].reshape(batch, queries, heads, width).swapaxes(1, 2)

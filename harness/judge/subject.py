@@ -108,6 +108,7 @@ class Subject:
         if not isinstance(self.limits, Mapping):
             raise UsageError('give `limits` as a dict, such as {"D": [64, 128], "Lq": "multiple of 128"}')
         on_sizes = {name: x for name, x in self.limits.items() if name not in self.op.open_options}
+        on_sizes |= self.op.implied_limits(self.conventions)
         return Limits(on_sizes, self.op.usual_sizes, self.op.tied_sizes)
 
     @cached_property
@@ -119,7 +120,7 @@ class Subject:
 
     def fitted(self, case: Case) -> Case:
         """`case` at the nearest sizes that the kernel takes, or else as it is, and then it is unsupported."""
-        sizes = self.size_limits.fit(case.sizes) if self.limits and case.sizes else None
+        sizes = self.size_limits.fit(case.sizes) if self.size_limits and case.sizes else None
         return case if sizes in (None, case.sizes) else replace(case, sizes=sizes, golden=False, refitted=True)
 
     @property
@@ -152,7 +153,7 @@ class Subject:
         for name, listed in self.listed.items():
             if others := tuple(dict.fromkeys(x for x in values_in(call.options.get(name)) if x not in listed)):
                 raise UnsupportedError(f"its limits do not list this {name}", name, others)
-        if self.limits and (limit := self.size_limits.broken_by(self.op.sizes_of(call))):
+        if self.size_limits and (limit := self.size_limits.broken_by(self.op.sizes_of(call))):
             raise UnsupportedError(f"the case cannot keep its limit: {limit}")
         if reason := self.op.outside_domain(call):
             raise UnsupportedError(reason)

@@ -108,6 +108,8 @@ class Op(ABC):
     formula_conventions: tuple[str, ...] = ()
     #: Those of which a kernel often follows several, so that the diagnosis tries them together.
     joint_conventions: tuple[str, ...] = ()
+    #: Those that only excuse a fault. The op's hypotheses name the fault, so the diagnosis does not try them.
+    concessions: tuple[str, ...] = ()
 
     #: Sizes that equal another where a case gives 0, and for a kernel that limits only that other.
     tied_sizes: Mapping[str, str] = _NONE
@@ -193,6 +195,14 @@ class Op(ABC):
         if name in self.index_arrays:
             return ("int32", "int64")
         return (call.dtype, "float32") if name in (*self.float32_arrays, *call.options) else (call.dtype,)
+
+    def kernel_arrays(self, conventions: Conventions) -> tuple[str, ...]:
+        """The arrays that a kernel with these conventions takes by position."""
+        return self.arrays
+
+    def implied_limits(self, conventions: Conventions) -> Mapping[str, Any]:
+        """The sizes that these conventions fix."""
+        return _NONE
 
     def from_kernel_call(self, call: Call, conventions: Conventions) -> Call:
         """The inverse of `to_kernel`. An exchange of two axes or of two arguments undoes itself."""

@@ -14,7 +14,17 @@ if TYPE_CHECKING:
     from goldref.ops.op import Op
 
 #: Each is `OP` in the module `op` of its folder in `conformance`.
-CALIBRATED_OPS = ("matmul", "sdpa", "delta_rule", "moe", "polar_express", "gdn_layer", "kda", "scaled_matmul")
+CALIBRATED_OPS = (
+    "matmul",
+    "sdpa",
+    "delta_rule",
+    "moe",
+    "polar_express",
+    "gdn_layer",
+    "kda",
+    "paged_attention",
+    "scaled_matmul",
+)
 #: Each is `OP` in its module of `conformance.small_ops`, and is traced from a plain function.
 SMALL_OPS = ("rms_norm", "layer_norm", "rope", "softmax", "gated_activation", "cross_entropy")
 OPS = (*CALIBRATED_OPS, *SMALL_OPS)

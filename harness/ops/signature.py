@@ -13,6 +13,7 @@ class Signature:
         bundles: The arguments that are tuples of arrays, with the names of those arrays.
         nests_outputs: Whether a kernel may return even a single output in a tuple or a dict.
         output_keys: The order of the outputs, for a kernel that returns them as a dict. jax.jit sorts one.
+        variants: The other lists of positional arguments that a convention may ask for, the longer ones first.
         problem: For the op of a problem file, what it takes to make a kernel of an answer.
     """
 
@@ -25,13 +26,15 @@ class Signature:
     nests_outputs: bool = False
     output_keys: tuple[str, ...] = ()
     problem: Mapping[str, Any] = field(default_factory=dict)
+    variants: tuple[tuple[str, ...], ...] = ()
 
     def arrange(self, arguments: Mapping[str, Any]) -> tuple[list[Any], dict[str, Any]]:
         """A call's arrays and options, as those that go by position and those that go by keyword."""
         keywords = dict(arguments)
         for name, members in self.bundles.items():
             keywords[name] = tuple(map(keywords.pop, members))
-        return [keywords.pop(name) for name in self.positional], keywords
+        positional = next((x for x in (self.positional, *self.variants) if keywords.keys() >= {*x}), self.positional)
+        return [keywords.pop(name) for name in positional], keywords
 
     def ordered(self, result: Any) -> Any:
         """What a kernel returned, with the outputs in the op's order."""

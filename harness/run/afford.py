@@ -46,7 +46,7 @@ def within_growth(subject: Subject, cases: Sequence[Case]) -> list[Case]:
 
     One long axis is cheap only while the others are tiny, and a limit such as "multiple of 128" ends that.
     """
-    if not subject.limits or not (factors := subject.op.factors):
+    if not subject.size_limits or not (factors := subject.op.factors):
         return list(cases)
     costs = {x: factors.cost(subject.fitted(x).sizes) for x in cases if x.is_generated}
     least = max(factors.cheap, factors.cost(subject.fitted(factors.plain).sizes))

@@ -6,6 +6,7 @@ import math
 import sys
 import traceback
 from collections.abc import Callable, Mapping, Sequence
+from contextlib import suppress
 from copy import deepcopy
 from functools import partial
 from operator import attrgetter
@@ -45,7 +46,7 @@ class Local(Executor):
         # They are always passed, since its defaults may not be the op's.
         self._defaults = {name: op.features[name] for name in named}
         try:
-            bound = signature.bind(*op.positional, **self._spelled(dict.fromkeys(op.required) | self._defaults))
+            bound = _bound(op, signature, self._spelled(dict.fromkeys(op.required) | self._defaults))
         except TypeError as error:
             raise UsageError(
                 f"{kernel.name}{signature} cannot be called as {op}: {error}. Wrap it in a function "
@@ -146,6 +147,14 @@ def _signature(op: Signature, kernel: Kernel) -> inspect.Signature:
         return inspect.Signature(
             [inspect.Parameter(name, kind) for name in (*op.positional, *required, *kernel.keywords)]
         )
+
+
+def _bound(op: Signature, signature: inspect.Signature, keywords: Mapping[str, Any]) -> inspect.BoundArguments:
+    """A kernel that fits only a variant is let in. If it does not declare that convention, its diagnosis names it."""
+    for positional in (op.positional, *op.variants):
+        with suppress(TypeError):
+            return signature.bind(*positional, **keywords)
+    return signature.bind(*op.positional, **keywords)
 
 
 def _is_named(parameter: inspect.Parameter) -> bool:

@@ -1,6 +1,7 @@
 """From the arguments that a user gave a kernel to the canonical Call that the judge knows."""
 
 from collections.abc import Mapping, Sequence
+from dataclasses import replace
 from numbers import Integral, Real
 from typing import Any
 
@@ -18,34 +19,38 @@ _NUMBERS = {float: (Real, "number"), int: (Integral, "integer"), bool: (bool, "b
 _NESTINGS = ("one {}", "a pair of {}s", "rows of {}s")
 
 
-def named_arguments(op: Op, inputs: Mapping[str, Any] | Sequence[Any], options: Mapping[str, Any]) -> dict[str, Any]:
+def named_arguments(
+    op: Op, inputs: Mapping[str, Any] | Sequence[Any], options: Mapping[str, Any], conventions: Conventions
+) -> dict[str, Any]:
     """Without the features that are None."""
-    signature = op.signature
+    signature, arrays = op.signature, op.kernel_arrays(conventions)
+    if arrays != op.arrays:
+        signature = replace(signature, positional=arrays)
     if framework_of(inputs):
         inputs = [inputs]
-    if isinstance(inputs, list | tuple) and len(inputs) in (len(op.arrays), len(signature.positional)):
+    if isinstance(inputs, list | tuple) and len(inputs) in (len(arrays), len(signature.positional)):
         inputs = dict(
-            zip(signature.positional if len(inputs) == len(signature.positional) else op.arrays, inputs, strict=True)
+            zip(signature.positional if len(inputs) == len(signature.positional) else arrays, inputs, strict=True)
         )
     if not isinstance(inputs, Mapping):
-        raise UsageError(f"give the inputs as a dict by name, or as a tuple of the arrays of {op.signature}")
+        raise UsageError(f"give the inputs as a dict by name, or as a tuple of the arrays of {signature}")
     inputs = dict(inputs)
     for name, members in signature.bundles.items():
         inputs |= zip(members, inputs.pop(name, ()), strict=False)
     if twice := [name for name in options if name in inputs]:
         raise UsageError(f"{', '.join(twice)} is given twice, among the inputs and as a keyword")
     for name in inputs:
-        require_choice(f"{op.name} argument", name, [*op.arrays, *op.required, *op.features])
+        require_choice(f"{op.name} argument", name, [*arrays, *op.required, *op.features])
     arguments = {name: x for name, x in {**inputs, **options}.items() if x is not None or name in op.takes_none}
-    if lacking := [name for name in (*op.arrays, *op.required) if name not in arguments]:
-        raise UsageError(f"{', '.join(lacking)} must be given; the op is {op.signature}")
+    if lacking := [name for name in (*arrays, *op.required) if name not in arguments]:
+        raise UsageError(f"{', '.join(lacking)} must be given; the op is {signature}")
     return arguments
 
 
 def canonical_call(op: Op, arguments: Mapping[str, Any], conventions: Conventions) -> Call:
     """Raises UsageError if the arguments do not fit the op, or each other."""
     values = {name: (_plain if name in op.plain_options else _array)(op, name, x) for name, x in arguments.items()}
-    arrays = {name: values.pop(name) for name in op.arrays}
+    arrays = {name: values.pop(name) for name in op.kernel_arrays(conventions)}
     options = {
         name: x
         for name, x in values.items()

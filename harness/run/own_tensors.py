@@ -74,7 +74,6 @@ def assert_conforms(
     for name in keywords:
         require_choice("keyword", name, [*option_names, *DECLARED, "framework", "device"])
     options = {name: keywords.pop(name) for name in option_names if name in keywords}
-    arguments = named_arguments(definition, inputs, options)
 
     outputs = flattened(definition.signature.ordered(output))
     frameworks = {framework_of(x) for x in outputs}
@@ -83,6 +82,7 @@ def assert_conforms(
         raise UsageError(f"the output is ({found}); give arrays of one of numpy, torch, jax or mlx")
     answer = _OneAnswer(Interface(tuple(definition.features)), tuple(as_numpy("the output", x) for x in outputs))
     program = Subject(definition, answer, "output", frameworks.pop() or "").declaring_as(keywords)
+    arguments = named_arguments(definition, inputs, options, program.conventions)
     call = canonical_call(definition, arguments, program.conventions)
     wanted = definition.kernel_outputs(call, program.conventions)
     if len(outputs) != len(wanted):

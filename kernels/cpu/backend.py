@@ -11,7 +11,18 @@ from typing import Any
 import numpy as np
 
 from goldref.kernels.backend import Backend, Device, Kernel, SelfTestError
-from goldref.kernels.cpu import delta_rule, gdn_layer, kda, matmul, moe, polar_express, scaled_matmul, sdpa, small_ops
+from goldref.kernels.cpu import (
+    delta_rule,
+    gdn_layer,
+    kda,
+    matmul,
+    moe,
+    paged_attention,
+    polar_express,
+    scaled_matmul,
+    sdpa,
+    small_ops,
+)
 from goldref.kernels.cpu.baselines import BASELINES
 
 _FRAMEWORKS = ("torch", "jax", "mlx")
@@ -60,6 +71,7 @@ class CpuBackend(Backend):
             Kernel("numpy-fused", "gdn_layer", gdn_layer.fused, deterministic=True),
             Kernel("numpy-unfused", "gdn_layer", gdn_layer.unfused, deterministic=True),
             Kernel("numpy", "scaled_matmul", scaled_matmul.scaled_matmul, deterministic=True),
+            Kernel("numpy", "paged_attention", paged_attention.paged_attention, deterministic=True),
             *small_ops.KERNELS,
         ]
         adapters = (import_module(f"goldref.kernels.adapters.{name}_ops") for name in _installed_frameworks())

@@ -25,6 +25,16 @@ def sdpa(q: Array, k: Array, v: Array, *, scale: float) -> Array:
     return (_softmax(scale * load(q) @ keys.mT) @ values).astype(q.dtype)
 
 
+def paged_attention(
+    q: Array, k_cache: Array, v_cache: Array, block_table: Array, seq_lens: Array, cu_seqlens_q: Array, *, scale: float
+) -> Array:
+    outputs = []
+    for queries, pages, length in zip(np.split(q, cu_seqlens_q[1:-1]), block_table, seq_lens, strict=True):
+        k, v = (x[pages].reshape(-1, *x.shape[2:])[:length] for x in (k_cache, v_cache))
+        outputs.append(sdpa(*(x.swapaxes(0, 1)[None] for x in (queries, k, v)), scale=scale)[0].swapaxes(0, 1))
+    return np.concatenate(outputs)
+
+
 def delta_rule(
     q: Array, k: Array, v: Array, g: Array, beta: Array, *, scale: float, l2norm: bool = False
 ) -> tuple[Array, Array]:
@@ -74,5 +84,6 @@ def scaled_matmul(
 
 
 BASELINES: dict[str, Callable[..., Any]] = {
-    function.__name__: function for function in (matmul, sdpa, delta_rule, moe, polar_express, scaled_matmul)
+    function.__name__: function
+    for function in (matmul, sdpa, paged_attention, delta_rule, moe, polar_express, scaled_matmul)
 } | {"kda": delta_rule}

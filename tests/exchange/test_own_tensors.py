@@ -106,6 +106,7 @@ def conventions():
 @pytest.mark.parametrize(("op", "declared"), list(conventions()))
 def test_tensors_are_taken_in_the_kernels_own_conventions(op, declared):
     name = next(filter(op.case_named, ("golden-packed-state", "golden-packed-states", "golden-normal")))
+    name = "golden-mla" if declared.get("values") == "latent" else name
     call = next(case for case in op.cases() if case.name == name).build("float32", 0)
     outputs = op.from_kernel(tuple(cast(x, "float32") for x in op.reference(Arithmetic(), call, declared)), declared)
     given = op.to_kernel(call, declared)

@@ -12,7 +12,18 @@ import goldref
 from goldref.cli import main
 from goldref.declare import declare
 from goldref.judge.verdict import UnsupportedError
-from goldref.kernels.cpu import delta_rule, gdn_layer, kda, matmul, moe, polar_express, scaled_matmul, sdpa, small_ops
+from goldref.kernels.cpu import (
+    delta_rule,
+    gdn_layer,
+    kda,
+    matmul,
+    moe,
+    paged_attention,
+    polar_express,
+    scaled_matmul,
+    sdpa,
+    small_ops,
+)
 from goldref.reference.formats import FORMATS
 from goldref.registry import OPS, load_op
 from goldref.run.files.dry_run import dry_run
@@ -27,6 +38,7 @@ KERNELS = {
     "moe": moe.moe,
     "polar_express": polar_express.polar_express,
     "gdn_layer": gdn_layer.fused,
+    "paged_attention": paged_attention.paged_attention,
     **{kernel.op: kernel.function for kernel in small_ops.KERNELS},
 }
 
@@ -56,6 +68,7 @@ def assert_agrees_with_check(folder, op, dtype, container, names):
         ("polar_express", "float32", "safetensors"),
         ("gdn_layer", "float32", "npy"),
         ("scaled_matmul", "bfloat16", "safetensors"),
+        ("paged_attention", "float16", "safetensors"),
     ],
 )
 def test_every_procedure_gives_the_results_of_check(tmp_path, op, dtype, container):

@@ -20,6 +20,7 @@ SMALL = {
     "polar_express": {"M": 6, "N": 10},
     "gdn_layer": {"B": 1, "T": 6, "H": 12, "Hk": 2, "Hv": 4, "K": 4, "V": 4},
     "scaled_matmul": {"M": 3, "N": 4, "K": 40},
+    "paged_attention": {"B": 3, "Hq": 1, "Hkv": 1, "Lq": 3, "Lk": 12, "D": 4, "P": 4, "pages": 1},
     "rms_norm": {"T": 2, "H": 12},
     "layer_norm": {"T": 2, "H": 12},
     "rope": {"T": 2, "H": 1, "D": 8},

@@ -19,6 +19,7 @@ from ..subjects.plain.gdn_layer import PaddedGdnLayer
 from ..subjects.plain.kda import Kda
 from ..subjects.plain.matmul import Matmul
 from ..subjects.plain.moe import GeluExperts
+from ..subjects.plain.paged_attention import PagedAttention
 from ..subjects.plain.polar_express import Polar
 from ..subjects.plain.scaled_matmul import ScaledMatmul
 from ..subjects.plain.sdpa import Attention
@@ -36,6 +37,7 @@ _BASELINES = {
     "moe": GeluExperts,
     "polar_express": Polar,
     "gdn_layer": PaddedGdnLayer,
+    "paged_attention": PagedAttention,
     **PLAIN,
 }
 _RELATIVE_TOLERANCES = {"float32": 1.3e-6, "float16": 1e-3, "bfloat16": 1.6e-2}

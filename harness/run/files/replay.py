@@ -172,7 +172,7 @@ def _from_files(folder: Path, subject: Subject, case: Case, replies: Sequence[Re
             call = first if reply is replies[0] else inputs(reply.listed)
             # Among several calls, one with NaN is there to spoil the next.
             if len(replies) == 1 or not any(np.isnan(call.wide(name)).any() for name in call.tensors):
-                trial.conforms(call, tuple(map(widen, op.from_kernel(outputs, subject.conventions))))
+                trial.conforms(call, tuple(map(widen, op.to_canonical(call, outputs, subject.conventions))))
 
     first = inputs(replies[0].listed)
     stored = replace(case, sizes=op.sizes_of(first), options={}, golden=False, dtypes=(first.dtype,))

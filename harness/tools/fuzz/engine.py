@@ -188,6 +188,6 @@ def _is_well_formed(subject: Subject, case: Case, dtype: str, seed: int) -> bool
         exact = subject.op.reference(Arithmetic(), call)
     except (LookupError, TypeError, ValueError):
         return False
-    has_nan = any(np.isnan(call.wide(name)).any() for name in call.arrays)
+    has_nan = any(np.isnan(x).any() for x in exact) and any(np.isnan(call.wide(name)).any() for name in call.arrays)
     # Which outputs a NaN must reach is settled only for the cases that are made for it.
     return not has_nan and [x.shape for x in exact] == [spec.shape for spec in subject.op.outputs(call)]

@@ -11,6 +11,7 @@ from . import (
     matmul,
     moe,
     norms,
+    paged_attention,
     polar_express,
     rope,
     scaled_matmul,
@@ -21,6 +22,6 @@ from .fault import Fault
 
 __all__ = ["FAULTS", "Fault"]
 
-_OWN_FORMULAS = (matmul, sdpa, delta_rule, moe, polar_express, gdn_layer, kda, scaled_matmul)
+_OWN_FORMULAS = (matmul, sdpa, delta_rule, moe, polar_express, gdn_layer, kda, paged_attention, scaled_matmul)
 _SMALL_OPS = (norms, rope, softmax, gated_activation)
 FAULTS = [fault for module in (*_OWN_FORMULAS, features, crossed, any_op, *_SMALL_OPS) for fault in module.FAULTS]

@@ -1,0 +1,1 @@
+"""Cases and invariants of paged_attention."""
