@@ -1,9 +1,11 @@
 """The product of two matrices of narrow elements, whose blocks each have a scale."""
 
+import numpy as np
+
 from goldref.reference.admitted import Fp8CoreArithmetic
 from goldref.reference.arithmetic import Arithmetic
 from goldref.reference.block_scaling import spread
-from goldref.reference.formats import FLOAT8, Array
+from goldref.reference.formats import FLOAT8, FLOAT32, Array
 from goldref.reference.precision import OUTPUT, Role, Site
 
 SCALES = Site("scales", Role.WORKING)
@@ -14,6 +16,8 @@ BEFORE_BIAS = Site("before_bias", Role.ACTIVATION)
 SITES = (SCALES, DEQUANTISED, PRODUCT, BEFORE_BIAS, OUTPUT)
 #: Scaling each block's sum, or the whole one, rounds less often than scaling each element does.
 FORMS = ("dequantised",)
+
+_ULP = 2.0 ** (1 - FLOAT32.bits)
 
 
 def scaled_matmul(
@@ -45,7 +49,8 @@ def scaled_matmul(
     else:
         left = ar.store(DEQUANTISED, ar.lift(a) * spread(a_scale, (m, k), a.shape))
         right = ar.store(DEQUANTISED, ar.lift(b) * spread(b_scale, (k, n), b.shape))
-        product = ar.matmul(left, right)
+        # Products of so few bits often cancel exactly, in every draw, where an FMA leaves the rounding of one of them.
+        product = ar.approximate("fma", ar.matmul(left, right), lambda: _ULP * np.sqrt(left**2 @ right**2))
     c = ar.store(PRODUCT, product)
     if alpha != 1:
         c = c * ar.constant(alpha, SCALES)

@@ -20,7 +20,8 @@ _EDGES = (
     {"M": 33, "N": 16, "K": 192},
     {"M": 129, "N": 5, "K": 255},
     {"M": 259, "N": 3, "K": 80},
-    {"M": 4, "N": 7, "K": 1185},
+    {"M": 1, "N": 7, "K": 2209},
+    {"M": 130, "N": 131, "K": 137},
 )
 
 
@@ -41,6 +42,8 @@ def _of_scheme(scheme: str) -> Iterator[Case]:
     yield case("option", "alpha", alpha=0.3, procedure=then_with(alpha=-1.7))
     yield case("option", "bias", bias=f.bias)
     yield case("option", "alpha-bias-long", alpha=2.7, bias=f.bias, M=3, N=130, K=1056)
+    yield case("option", "alpha-bias-decode", alpha=0.6, bias=f.bias, M=1, N=48, K=256)
+    yield case("option", "bias-many-rows", bias=f.bias, M=133, N=8, K=64)
     yield case("range", "global-alpha", f.globally_scaled, alpha=f.global_alpha)
 
     for side in "ab":

@@ -18,9 +18,9 @@ STOCK_INTERPRETER = (
 )
 #: Multiply-adds of the largest case to interpret.
 MAX_EMULATED_WORK = {"matmul": 1e8, "sdpa": 3e7, "delta_rule": 1e7, "moe": 3e7, "polar_express": 1e8, "gdn_layer": 2e4}
-MAX_EMULATED_WORK |= {"kda": 1e5}
+MAX_EMULATED_WORK |= {"kda": 1e5, "scaled_matmul": 3e5}
 #: The interpreter's cost is per operation on a tile, so even small cases add up to more than a CI run can spare.
-ROTATED = ("matmul", "delta_rule", "moe", "polar_express", "gdn_layer", "kda")
+ROTATED = ("matmul", "delta_rule", "moe", "polar_express", "gdn_layer", "kda", "scaled_matmul")
 #: Long sums of one sign or with a large common part, which show how tensor cores cut each product.
 SHAPE_VARIANTS = (
     "matmul/positive-on-*",
@@ -35,6 +35,8 @@ SHAPE_VARIANTS = (
     "moe/positive-on-*",
     "polar_express/gentle-on-*",
 )
+#: FP8 came with Ada, and no recording shows how the B200 adds it.
+MODELLED_FP8 = ("ada", "h100")
 #: Each worker's CUDA context takes about half a GiB, and `-n auto` on a large host would fill the card with them.
 WORKERS_PER_GPU = 16
 #: Switches of `torch.backends.cuda.matmul`. They change the baselines, and never the Triton kernels.
@@ -82,6 +84,7 @@ class CudaBackend(Backend):
     def __init__(self) -> None:
         self._device: str | None = None
         self._emulated: Gpu | None = None
+        self._has_fp8 = False
 
     def max_workers(self, *, emulate: bool) -> int | None:
         if emulate:
@@ -100,13 +103,14 @@ class CudaBackend(Backend):
         libraries = {"torch": str(torch.__version__), "triton": triton.__version__}
         self._emulated = emulated_gpu() if emulate else None
         if self._emulated:
-            self._device = "cpu"
+            self._device, self._has_fp8 = "cpu", self._emulated.model in MODELLED_FP8
             name = f"{self._emulated.name} (sm_{self._emulated.arch}) on the CPU"
             return Device(name, "Triton's interpreter", True, libraries, {}, MAX_EMULATED_WORK, ROTATED, SHAPE_VARIANTS)
 
         index = _claim_gpu(worker)
         self._device = f"cuda:{index}"
         gpu = torch.cuda.get_device_properties(index)
+        self._has_fp8 = (gpu.major, gpu.minor) >= (8, 9)
         settings = {f"torch.{flag}": str(getattr(torch.backends.cuda.matmul, flag)) for flag in MATMUL_FLAGS}
         settings |= {name: os.environ[name] for name in ENVIRONMENT if name in os.environ}
         return Device(f"{gpu.name} (sm_{gpu.major}{gpu.minor})", _driver_version(), False, libraries, settings)
@@ -150,7 +154,16 @@ class CudaBackend(Backend):
         return self._on_device(compare)(self._device)
 
     def kernels(self) -> Sequence[Kernel]:
-        from goldref.kernels.cuda import attention, delta_rule, gdn_graph, gdn_layer, matmul, moe, polar_express
+        from goldref.kernels.cuda import (
+            attention,
+            delta_rule,
+            gdn_graph,
+            gdn_layer,
+            matmul,
+            moe,
+            polar_express,
+            scaled_matmul,
+        )
 
         def kernel(name: str, op: str, function: Callable[..., Any], **declared: Any) -> Kernel:
             return self.host(Kernel(name, op, function, "torch", deterministic=True, **declared))
@@ -164,6 +177,7 @@ class CudaBackend(Backend):
         layers = {"triton-fused": compose(parts), "triton-unfused": compose(parts, fused=False)}
         if self._device != "cpu":
             layers["triton-fused-graph"] = gdn_graph.graphed(parts)
+        fp8 = {"precision": ("fp8-promoted",), "limits": {"scheme": scaled_matmul.SCHEMES}}
         return [
             *by_dtype(kernel("triton", "matmul", matmul.matmul)),
             kernel("triton-tf32", "matmul", matmul.matmul_tf32, dtypes=("float32",), precision=("tf32", "tensor-core")),
@@ -172,6 +186,7 @@ class CudaBackend(Backend):
             *by_dtype(kernel("triton-chunked", "delta_rule", delta_rule.chunked_delta_rule)),
             kernel("triton-recurrent", "kda", delta_rule.recurrent_kda, form="recurrent"),
             *by_dtype(kernel("triton-chunked", "kda", delta_rule.chunked_kda)),
+            *[kernel("triton-fp8", "scaled_matmul", scaled_matmul.scaled_matmul, **fp8)] * self._has_fp8,
             *by_dtype(kernel("triton", "moe", moe.moe)),
             *by_dtype(kernel("triton", "polar_express", polar_express.polar_express)),
             *(twin for name, layer in layers.items() for twin in by_dtype(kernel(name, "gdn_layer", layer))),
@@ -187,6 +202,7 @@ class CudaBackend(Backend):
             "sdpa": baselines.sdpa,
             "delta_rule": baselines.delta_rule,
             "kda": baselines.delta_rule,
+            "scaled_matmul": baselines.scaled_matmul,
             "moe": baselines.moe,
             "polar_express": baselines.polar_express,
         }

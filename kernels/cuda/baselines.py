@@ -98,6 +98,23 @@ def moe(
     return out.to(x.dtype)
 
 
+def scaled_matmul(
+    a: torch.Tensor,
+    b: torch.Tensor,
+    a_scale: torch.Tensor,
+    b_scale: torch.Tensor,
+    *,
+    block: tuple[int, int, int],
+    out_dtype: str,
+) -> torch.Tensor:
+    """Both operands dequantised, and then an ordinary product. `torch._scaled_mm` takes such blocks on few GPUs."""
+    left, right = (
+        x.float() * scale.repeat_interleave(down, 0).repeat_interleave(across, 1)[: len(x), : x.shape[1]]
+        for x, scale, (down, across) in ((a, a_scale, block[:2]), (b, b_scale, block[1:]))
+    )
+    return left.to(getattr(torch, out_dtype)) @ right.to(getattr(torch, out_dtype))
+
+
 def polar_express(
     x: torch.Tensor, *, coefficients: Sequence[Sequence[float]], norm_scale: float, eps: float
 ) -> torch.Tensor:

@@ -20,6 +20,7 @@ CASES = {
     "kda": ["state-grouped", "graded-channels-square", "packed-decode"],
     "moe": ["top-1-unnormalised", "ties", "mixed-types-odd-blocks", "gelu-decode", "gelu-tanh-decode"],
     "polar_express": ["classic-muon-tall", "classic-muon-batch-of-mixed-scales", "norm-scale-eps"],
+    "scaled_matmul": ["tensor-e4m3fnuz-bias", "row-e5m2-normal", "*fp?-normal", "nvfp4-global-alpha"],
     "gdn_layer": ["normal", "*conv*state*", "padding-left"],
     **{op: ["ordinary"] for op in SMALL_OPS},
 }

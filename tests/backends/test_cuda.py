@@ -160,6 +160,9 @@ def calls():
     yield "delta_rule", inputs, options | {"initial_state": state, "cu_seqlens": torch.tensor([0, 4, 4, 9])}
     yield "kda", [*qkv, -normal((1, 9, 4, 4))[0].abs(), beta.sigmoid()], options
     yield "moe", normal((6, 5), (6, 4), (4, 7, 5), (4, 7, 5), (4, 5, 7)), {"top_k": 2}
+    # Small integers, whose sums need no more than the 13 bits of FP8 tensor cores.
+    narrow = [x.round().to(torch.float8_e4m3fn) for x in normal((5, 150), (150, 130))]
+    yield "scaled_matmul", [*narrow, *normal((5, 2), (2, 2))], {"block": (1, 128, 128), "out_dtype": "float32"}
     yield "polar_express", normal((2, 9, 4)), {"coefficients": [(1.875, -1.25, 0.375)], "norm_scale": 1.01, "eps": 0.1}
 
 

@@ -23,6 +23,7 @@ from goldref.kernels.cuda.matmul import matmul, matmul_tf32
 from goldref.kernels.cuda.measure_cores import compare
 from goldref.kernels.cuda.moe import moe
 from goldref.kernels.cuda.polar_express import polar_express
+from goldref.kernels.cuda.scaled_matmul import scaled_matmul
 from goldref.kernels.cuda.self_test import check_primitives
 
 # sm_80 itself has 163 KiB, but its tiles also serve the GPUs that have 99.
@@ -65,6 +66,13 @@ def experts(dtype, tokens, count, width, gate_function="silu"):
 
 def polar(dtype, size):
     polar_express(*tensors(dtype, (size, size)), coefficients=[(1.875, -1.25, 0.375)], norm_scale=1.01, eps=1e-7)
+
+
+def fp8_product(size, out_dtype="bfloat16", elements="float8_e4m3fn"):
+    a, b = tensors(elements, *[(size, size)] * 2)
+    blocks = -(-size // 128)
+    scales, (bias,) = tensors("float32", (size, blocks), (blocks, blocks)), tensors(out_dtype, (size,))
+    scaled_matmul(a, b.T, *scales, block=(1, 128, 128), out_dtype=out_dtype, bias=bias)
 
 
 def layer_parts(dtype, tokens, heads, dim):
@@ -130,6 +138,7 @@ def test_no_kernel_is_left_out():
     modules = [m.name for m in pkgutil.iter_modules(package.__path__) if m.name not in ("self_test", "measure_cores")]
     names = {name for module in modules for name in vars(importlib.import_module(f"{package.__name__}.{module}"))}
     launched = {kernel.name for launch, *sizes in MODEL_SIZED for kernel in compiled(80, launch, "float32", *sizes)}
+    launched |= {kernel.name for kernel in compiled(90, fp8_product, 4096)}
     assert launched == {name for name in names if name.endswith("_kernel")}
 
 
@@ -164,6 +173,21 @@ def test_hopper_gets_wgmma_fed_by_asynchronous_copies(launch):
     (kernel,) = compiled(90, *launch)
     assert "wgmma.mma_async" in kernel.asm["ptx"]
     assert "cp.async.cg" in kernel.asm["ptx"]
+
+
+@pytest.mark.parametrize(
+    ("arch", "launch", "instruction"),
+    [
+        (90, (4096,), r"wgmma.mma_async\S*e4m3.e4m3"),
+        pytest.param(89, (4096, "float32", "float8_e5m2"), r"mma.sync\S*e5m2.e5m2", marks=pytest.mark.nightly),
+        pytest.param(90, (1, "float16"), r"mma", marks=pytest.mark.nightly),
+    ],
+)
+def test_the_fp8_product_runs_on_tensor_cores(arch, launch, instruction):
+    (kernel,) = compiled(arch, fp8_product, *launch)
+    assert kernel.asm["cubin"].startswith(b"\x7fELF")
+    assert re.search(instruction, kernel.asm["ptx"])
+    assert kernel.metadata.shared <= SHARED_MEMORY[80]
 
 
 @pytest.mark.nightly

@@ -66,6 +66,32 @@ MUTATIONS = {
         "triton-chunked-half",
         Mutation("delta_chunked.py", "tl.trans(written_key)", "tl.trans(key)", "kda/graded-channels", "bfloat16"),
     ),
+    "FP8 sums that are never promoted": (
+        "triton-fp8",
+        Mutation(
+            "scaled_matmul.py", "most=PROMOTION)", "most=4096)", "scaled_matmul/row-e4m3-positive-long", "bfloat16"
+        ),
+    ),
+    "scales from the first block of K": (
+        "triton-fp8",
+        Mutation("scaled_matmul.py", "start // block[1]", "0", "scaled_matmul/normal", "bfloat16"),
+    ),
+    "one scale for all columns of a tile": (
+        "triton-fp8",
+        Mutation(
+            "scaled_matmul.py", "columns // block[2]", "columns // COLUMNS", "scaled_matmul/row-e5m2-normal", "float16"
+        ),
+    ),
+    "a product of scales in the output's dtype": (
+        "triton-fp8",
+        Mutation(
+            "scaled_matmul.py",
+            "row_scales * column_scales",
+            "(row_scales * column_scales).to(out.dtype.element_ty).to(tl.float32)",
+            "scaled_matmul/small-outputs",
+            "float16",
+        ),
+    ),
     "activations in float16": (
         "triton-half",
         Mutation(
