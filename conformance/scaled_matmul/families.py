@@ -197,8 +197,8 @@ def every_element(side: str) -> Family:
 def small_beside_large(draw: Draw, s: Sizes) -> Call:
     """The first product and the last are large and cancel. float32 holds every partial sum, and 13 bits do not."""
     blocks = _Blocks(draw, s)
-    a, b = (draw.integers(*shape, low=1, high=3).astype(float) for shape in (s.a, s.b))
-    large = min(largest_of(blocks.elements), 384.0)
+    a, b = (draw.integers(*shape, low=3, high=7).astype(float) for shape in (s.a, s.b))
+    large = min(largest_of(blocks.elements), 192.0)
     a[:, [0, -1]], b[0], b[-1] = large, large, -large
     return blocks.call(a, b, draw.powers_of_two(blocks.of_a[0], 1, low=-4, high=-2), 0.5)
 

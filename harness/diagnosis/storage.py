@@ -30,11 +30,14 @@ def several_conventions(context: DiagnosisContext, failure: Failure) -> Cause | 
 
 
 def unlisted_formats(context: DiagnosisContext, failure: Failure) -> Cause | None:
-    """It is wrong on even the ordinary cases of some formats, which only its arrays name, and right on others."""
+    """It fails even the ordinary cases of some formats, which only its arrays name, and passes those of others."""
+    ordinary = [x for x in context.failures if x.case.kind == "ordinary"]
+    if all(x.result.check != "exception" for x in ordinary):  # Wrong numbers alone are more likely a fault.
+        return None
     op = context.subject.op
     for name in op.open_options.keys() - op.features.keys():
         right = {x.options.get(name) for x in context.passed("ordinary")}
-        wrong = {x.case.options.get(name) for x in context.failures if x.case.kind == "ordinary"} - right
+        wrong = {x.case.options.get(name) for x in ordinary} - right
         if right and failure.case.options.get(name) in wrong:
             taken, lacked = ([x for x in op.open_options[name].every if x in side] for side in (right, wrong))
             limit = f"--limit={name}={','.join(taken)}" if context.as_flags else f"limits={ {name: taken} }"

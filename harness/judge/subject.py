@@ -135,8 +135,13 @@ class Subject:
         return feature in self.executor.interface.features
 
     def takes_on(self, case: Case) -> bool:
-        """False if the case is about an extension that it does not name. Such a case is run only when asked for."""
-        return all(self.supports(name) for name in case.options if name in self.op.extensions)
+        """False if the case is about an extension that it does not name, or arrays in a format that it does not list.
+
+        Such a case is run only when asked for.
+        """
+        formats = ((case.options.get(name), x) for name, x in self.listed.items() if name not in self.op.features)
+        is_listed = all(value in listed for option, listed in formats for value in values_in(option))
+        return is_listed and all(self.supports(name) for name in case.options if name in self.op.extensions)
 
     def compiles(self, case: Case) -> bool:
         """Whether the quick tier can afford to compile it for this case."""

@@ -77,7 +77,7 @@ class ColumnScalesAfterAFloat16Store(ScaledMatmul):
         return rounded(super().product(a, b, rows, np.ones_like(columns)), np.float16) * columns
 
 
-@plant("float16", "mapping", "convention")
+@plant("bfloat16", "mapping", "convention")
 class TensorScalesDropped(ScaledMatmul):
     """torch-spyre/torch-spyre#4305."""
 
