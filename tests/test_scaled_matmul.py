@@ -68,6 +68,7 @@ def test_the_reference_agrees_with_torch(scheme):
     assert_near(torch._scaled_mm(a, b, *scales, bias=bias, out_dtype=torch.float32), exact(call))
 
 
+@pytest.mark.nightly
 def test_the_reference_agrees_with_transformers_on_deepseeks_blocks():
     torch = pytest.importorskip("torch")
     fp8 = pytest.importorskip("transformers.integrations.finegrained_fp8")

@@ -172,8 +172,8 @@ def extreme_scales(*, least: bool) -> Family:
             ends = (2.0**-9 * draw.integers(*blocks.of_a, low=1, high=7), 64.0) if least else (448.0, 2.0**-6)
         else:
             ends = (2.0 ** (-127 if blocks.scales == E8M0 else -126), 2.0**120) if least else (2.0**127, 2.0**-120)
-        # One term an output, and no larger than 1, leaves room to multiply by either scale first.
-        a = _one_in_each_row(draw, s) * (1.0 if least or blocks.elements == "int8" else 0.5)
+        # One term an output, which stays a normal number whichever scale multiplies it first.
+        a = _one_in_each_row(draw, s) * (2.0 if least else 1.0 if blocks.elements == "int8" else 0.5)
         return blocks.call(a, draw.signs(*s.b), ends[0], ends[1] * draw.powers_of_two(*blocks.of_b, low=0, high=2))
 
     return at_the_end

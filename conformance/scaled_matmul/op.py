@@ -6,25 +6,22 @@ import numpy as np
 
 from goldref.conformance.scaled_matmul import conventions as storage
 from goldref.conformance.scaled_matmul import families as f
+from goldref.conformance.scaled_matmul.benchmark import BENCHMARK
 from goldref.conformance.scaled_matmul.blocks import Tiles
 from goldref.conformance.scaled_matmul.cases import in_every_scheme
 from goldref.conformance.scaled_matmul.factors import FACTORS
 from goldref.conformance.scaled_matmul.hypotheses import MISREADINGS, REMEDIES
+from goldref.conformance.scaled_matmul.scale_axes import SCALE_AXES
 from goldref.kernels.shapes import scaled_matmul_shape
-from goldref.ops.benchmark import Benchmark
 from goldref.ops.call import Call, Outputs
-from goldref.ops.case import CaseMaker
 from goldref.ops.choices import Choices
 from goldref.ops.op import Conventions, Op, OutputSpec, Plain
-from goldref.ops.scale_axis import scaling
 from goldref.ops.split import Split
 from goldref.reference import scaled_matmul
 from goldref.reference.arithmetic import Arithmetic
 from goldref.reference.block_scaling import SCHEMES
 from goldref.reference.formats import DTYPES
 
-_case = CaseMaker("scaled_matmul", f.normal, f.Sizes(M=8, N=16, K=256))
-_ROWS = np.s_[::-257]  # A prime step meets the rows of a tile at different places.
 _ELEMENTS = tuple(x.elements for x in SCHEMES.values())
 _SCALES = tuple(x.scales for x in SCHEMES.values())
 
@@ -53,17 +50,8 @@ class ScaledMatmul(Op):
     factors = FACTORS
     misreadings = MISREADINGS
     remedies = REMEDIES
-    scale_axes = (
-        scaling(_case("a_scale", scheme=f.PLAIN_SCHEME), "a_scale"),
-        scaling(_case("both", scheme=f.PLAIN_SCHEME), "a_scale", "b_scale"),
-        scaling(_case("a_scale-against-b_scale", scheme=f.PLAIN_SCHEME), "a_scale", against=("b_scale",)),
-    )
-    benchmark = Benchmark(
-        small=_case("small", scheme=f.PLAIN_SCHEME, M=512, N=1024, K=1024),
-        large=_case("large", scheme=f.PLAIN_SCHEME, M=4096, N=4096, K=4096),
-        sampled_arrays={"a": _ROWS, "a_scale": _ROWS},
-        sampled_outputs=(_ROWS,),
-    )
+    scale_axes = SCALE_AXES
+    benchmark = BENCHMARK
 
     def sizes_of(self, call: Call) -> f.Sizes:
         a, b, a_scale, b_scale = call.arrays.values()
