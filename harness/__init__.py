@@ -21,6 +21,7 @@ if TYPE_CHECKING:
     from goldref.run.own_tensors import assert_conforms
     from goldref.run.report import Report, save_reports
     from goldref.testing import conformance_tests
+    from goldref.tools.audit.api import audit
     from goldref.tools.diff.engine import equivalent
     from goldref.tools.fuzz.engine import fuzz
     from goldref.tools.probe.engine import probe
@@ -38,6 +39,7 @@ __all__ = [
     "UsageError",
     "Verdict",
     "assert_conforms",
+    "audit",
     "check",
     "conformance_tests",
     "equivalent",
@@ -63,6 +65,7 @@ _HOMES = {
     "UsageError": "errors",
     "Verdict": "judge.verdict",
     "assert_conforms": "run.own_tensors",
+    "audit": "tools.audit.api",
     "check": "api",
     "conformance_tests": "testing",
     "equivalent": "tools.diff.engine",

@@ -15,7 +15,9 @@ from goldref.tools.output import retire_earlier_outputs
 
 #: By command, its module in `goldref.tools`.
 COMMANDS = {name: name for name in ("check", "cases", "report", "export", "judge", "hardware")}
-COMMANDS |= {name: f"{name}.command" for name in ("diff", "survey", "fuzz", "probe", "range", "bench", "study")}
+COMMANDS |= {
+    name: f"{name}.command" for name in ("audit", "diff", "survey", "fuzz", "probe", "range", "bench", "study")
+}
 
 _COULD_NOT_RUN = 2
 #: A shell's status for a process that a signal ended is this plus the signal's number.

@@ -63,7 +63,13 @@ def _strict(value: Any) -> Any:
 
 def read_versioned(path: Path, shape: type[Shape], name: str, format_version: int, *, writer: str) -> Shape:
     """What `versioned_json` wrote. Unknown keys are passed over, so that a format can gain some."""
-    content = contents(path)
+    return from_versioned(path, contents(path), shape, name, format_version, writer=writer)
+
+
+def from_versioned(
+    path: Path, content: str | bytes, shape: type[Shape], name: str, format_version: int, *, writer: str
+) -> Shape:
+    """The same, where the JSON is only part of the file."""
     try:
         fields = json.loads(content)
     except (ValueError, RecursionError) as error:

@@ -13,7 +13,8 @@ from goldref.conformance.traced.examples import domain_of, is_floating
 from goldref.conformance.traced.families import Argument, Inputs, OwnFamily
 from goldref.conformance.traced.fitting import Fitting
 from goldref.conformance.traced.function import Reference
-from goldref.conformance.traced.op import AS_WRITTEN, Definition, TracedOp
+from goldref.conformance.traced.graph_op import AS_WRITTEN
+from goldref.conformance.traced.op import Definition, TracedOp
 from goldref.conformance.traced.parameters import Parameters, from_example, from_shapes
 from goldref.conformance.traced.shapes import Shapes, ShapeSpec
 from goldref.errors import UsageError, require_choice

@@ -10,7 +10,7 @@ from typing import Any
 from goldref.conformance.traced.domains import REAL, parse_domain
 from goldref.conformance.traced.families import Inputs
 from goldref.conformance.traced.function import Reference
-from goldref.conformance.traced.op import AS_WRITTEN
+from goldref.conformance.traced.graph_op import AS_WRITTEN
 from goldref.conformance.traced.parameters import Parameters
 from goldref.conformance.traced.roles import roles
 from goldref.conformance.traced.shapes import named_sizes

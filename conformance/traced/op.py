@@ -11,31 +11,27 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from goldref.conformance.traced import cases
-from goldref.conformance.traced.blocks import Block, split_of
 from goldref.conformance.traced.examples import is_floating
 from goldref.conformance.traced.families import Inputs, OwnFamily
 from goldref.conformance.traced.function import Reference
+from goldref.conformance.traced.graph_op import AS_WRITTEN, GraphOp
 from goldref.conformance.traced.inference import with_inferred_domains
 from goldref.conformance.traced.sizing import Sizing
 from goldref.judge.tiling import Tiling
-from goldref.ops.call import Call, Outputs
+from goldref.ops.call import Call
 from goldref.ops.case import Case, Sizes
 from goldref.ops.factors import Factors
 from goldref.ops.modules import is_module
-from goldref.ops.op import Conventions, Op, OutputSpec, Plain
+from goldref.ops.op import Conventions, OutputSpec, Plain
 from goldref.ops.scale_axis import ScaleAxis, scaling
 from goldref.ops.signature import Signature
-from goldref.ops.split import Cost, Split, Unsplit
 from goldref.reference.arithmetic import Arithmetic, OverflowingArithmetic
 from goldref.reference.formats import DTYPES, FLOAT32, Array
 from goldref.reference.graph import Graph, OutsideDomainError
-from goldref.reference.precision import Precision, Site
+from goldref.reference.precision import Site
 
 if TYPE_CHECKING:
     from goldref.ops.gradients import Gradients
-
-#: The form that is the function itself.
-AS_WRITTEN = "as-written"
 
 
 @dataclass(frozen=True, eq=False)
@@ -67,9 +63,7 @@ class Definition:
         return replace(case, family=with_inferred_domains(case, self.references[AS_WRITTEN], self.dtype))
 
 
-class TracedOp(Op):
-    exact_form = AS_WRITTEN
-
+class TracedOp(GraphOp):
     def __init__(self, definition: Definition) -> None:
         self.definition, self._reference = definition, definition.references[AS_WRITTEN]
         signature, arguments = definition.signature, definition.inputs.arguments
@@ -111,28 +105,8 @@ class TracedOp(Op):
             found.setdefault(site.name, site)
         return tuple(found.values())
 
-    def sites_of(self, call: Call) -> tuple[Site, ...]:
-        return tuple({x.name: x for form in reversed(self.forms) for x in self.graph(call, form).sites}.values())
-
-    def graph(self, call: Call, form: str | None = None) -> Graph:
-        if isinstance(call, Block):
-            return call.graphs[form or AS_WRITTEN]
-        return self.definition.references[form or AS_WRITTEN].graph(call)
-
-    def split(self, call: Call, conventions: Conventions) -> Split:
-        try:
-            return split_of(self, call, {form: self.graph(call, form) for form in self.forms})
-        except OutsideDomainError:  # The call will be left out.
-            return Unsplit(self, call, conventions, Cost(0, 0))
-
-    def has_rare_errors(self, call: Call) -> bool:
-        # A saturated softmax hides the rounding of large scores, but for the few draws in which two of them tie.
-        return {"matmul", "exp"} <= {node.op for node in self.graph(call).nodes}
-
-    def identity(self, call: Call) -> str:
-        return " ".join(
-            [*(f"{form} {self.graph(call, form).fingerprint}" for form in self.forms), repr(self.outputs(call))]
-        )
+    def traced(self, call: Call, form: str) -> Graph:
+        return self.definition.references[form].graph(call)
 
     def refresh(self) -> None:
         if is_module(self.function):  # Its parameters are constants of its graphs.
@@ -152,13 +126,6 @@ class TracedOp(Op):
         dtypes = (call.dtype if x.dtype == "float64" else x.dtype for x in specs)
         return tuple(map(OutputSpec, names, (x.shape for x in specs), dtypes))
 
-    def outputs(self, call: Call) -> tuple[OutputSpec, ...]:
-        """The judge measures rows, so a scalar is a row of one."""
-        return tuple(x._replace(shape=x.shape or (1,)) for x in self.kernel_outputs(call, {}))
-
-    def from_kernel(self, outputs: Outputs, conventions: Conventions) -> Outputs:
-        return tuple(np.atleast_1d(x) for x in outputs)
-
     def may_return(self, call: Call, spec: OutputSpec, dtype: str) -> bool:
         """Frameworks differ in their integers, and NumPy widens some results that no kernel is asked to."""
         if np.dtype(spec.dtype).kind in "iu" and np.dtype(spec.dtype).itemsize >= 4:
@@ -169,18 +136,6 @@ class TracedOp(Op):
                 and self._reference.eager(call).dtypes[self.kernel_outputs(call, {}).index(spec)] == dtype
             )
         return False
-
-    def reference(
-        self, ar: Arithmetic, call: Call, conventions: Conventions | None = None, form: str | None = None
-    ) -> Outputs:
-        outputs = self.graph(call, form).run(ar, list(call.tensors.values()), **call.hints)
-        return tuple(np.atleast_1d(x if is_floating(x) else x.astype(np.float64)) for x in map(np.asarray, outputs))
-
-    def settled(self, call: Call, outputs: Outputs, precision: Precision) -> Call:
-        graph = self.graph(call)
-        shaped = [x.reshape(spec.shape) for x, spec in zip(outputs, graph.outputs, strict=True)]
-        hints = graph.settle(list(call.tensors.values()), shaped, precision, call.dtype)
-        return replace(call, hints=hints) if hints else call
 
     def outside_domain(self, call: Call) -> str:
         try:

@@ -5,8 +5,9 @@ import os
 import platform
 import uuid
 import zlib
-from collections.abc import Mapping
-from contextlib import suppress
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager, suppress
+from contextvars import ContextVar
 from dataclasses import dataclass
 from functools import cache
 from importlib.metadata import version
@@ -26,6 +27,7 @@ _SUFFIX = ".goldref-cache"
 _BLOCK = 4096
 #: Trimming leaves this share of the limit, and is due whenever a process has written another twentieth of it.
 _KEPT, _BETWEEN_TRIMS = 0.75, 0.05
+_is_off = ContextVar("is_off", default=False)
 
 
 @dataclass
@@ -83,8 +85,20 @@ class DiskCache:
                     path.unlink()
 
 
+@contextmanager
+def without_disk_cache() -> Iterator[None]:
+    """For calls that will not come again, and would push out those that will."""
+    token = _is_off.set(True)
+    try:
+        yield
+    finally:
+        _is_off.reset(token)
+
+
 def disk_cache() -> DiskCache | None:
     """The one that GOLDREF_CACHE_DIR and GOLDREF_CACHE_MB describe, or None if its size is 0."""
+    if _is_off.get():
+        return None
     return _opened(os.environ.get("GOLDREF_CACHE_DIR"), os.environ.get("GOLDREF_CACHE_MB") or str(_DEFAULT_MEGABYTES))
 
 

@@ -91,7 +91,7 @@ def collate(sheets: Iterable[KernelResults]) -> tuple[KernelResults, ...]:
 
 
 def _one_sheet(parts: Sequence[KernelResults]) -> KernelResults:
-    entries = {x.case_id: x for x in sorted((x for part in parts for x in part.results), key=_severity)}
+    entries = {x.case_id: x for x in sorted((x for part in parts for x in part.results), key=severity)}
     findings: dict[tuple[str, str], Diagnosis] = {}
     for found in (found for part in parts for found in part.diagnoses):
         first = findings.setdefault(claim := (found.kind, found.claim or found.text), found)
@@ -109,5 +109,5 @@ def _one_sheet(parts: Sequence[KernelResults]) -> KernelResults:
     )
 
 
-def _severity(entry: Result) -> tuple[bool, bool, float]:
+def severity(entry: Result) -> tuple[bool, bool, float]:
     return (entry.outcome == Verdict.FAIL, entry.outcome != Verdict.PASS, entry.ratio or 0.0)

@@ -10,6 +10,7 @@ from dataclasses import dataclass, field
 from goldref.diagnosis.finding import Curve, Diagnosis
 from goldref.judge.verdict import ADVISORY, KNOWN, Result, Verdict
 from goldref.kernels.backend import Device
+from goldref.results.modules import ModuleResult
 
 #: The backend of kernels that belong to none.
 LOCAL = "local"
@@ -25,6 +26,7 @@ class KernelResults:
     Attributes:
         caveats: What a reader must know first.
         left_out: How many more cases it would have had, were it not for their cost.
+        modules: For an audit, where the kernel is a model and each result is a module's.
     """
 
     kernel: str
@@ -37,6 +39,7 @@ class KernelResults:
     curves: tuple[Curve, ...] = ()
     caveats: tuple[str, ...] = ()
     left_out: int = 0
+    modules: tuple[ModuleResult, ...] = ()
 
     @property
     def key(self) -> tuple[str, str, str]:

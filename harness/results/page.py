@@ -1,7 +1,7 @@
 """A report as one HTML page, which runs no script and fetches nothing."""
 
 from goldref.judge.verdict import OUTCOMES
-from goldref.results import charts, text
+from goldref.results import audits, charts, text
 from goldref.results.matrix import matrix
 from goldref.results.model import Document
 
@@ -16,7 +16,7 @@ def as_page(document: Document) -> str:
         trim_blocks=True,
         lstrip_blocks=True,
     )
-    environment.globals.update(charts=charts, text=text, OUTCOMES=OUTCOMES)
+    environment.globals.update(audit=audits, charts=charts, text=text, OUTCOMES=OUTCOMES)
     # Numbers, since a kernel's name may be anything.
     anchors = {id(sheet): f"kernel-{number}" for number, (_, sheet) in enumerate(document.sheets())}
     environment.filters["anchor"] = lambda sheet: anchors[id(sheet)]

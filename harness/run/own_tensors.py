@@ -2,6 +2,7 @@
 
 import warnings
 from collections.abc import Mapping, Sequence
+from dataclasses import replace
 from typing import Any
 
 from goldref.diagnosis.context import DiagnosisContext
@@ -13,9 +14,10 @@ from goldref.judge.frameworks import framework_of
 from goldref.judge.subject import DECLARED, Subject
 from goldref.judge.tiling import Tiling
 from goldref.judge.verdict import Result, UnsupportedError, Verdict
-from goldref.ops.call import Outputs
+from goldref.ops.call import Call, Outputs
 from goldref.ops.case import Case
 from goldref.ops.modules import flattened
+from goldref.ops.op import Op
 from goldref.ops.registry import OpLike, load_op
 from goldref.results.text import excuse
 from goldref.run.options import Options
@@ -27,16 +29,33 @@ from goldref.run.runner import Runner
 _DIAGNOSED_WORK = 5e8
 
 
-class _OneAnswer(Executor):
+class OneAnswer(Executor):
+    """A kernel that was called once, elsewhere. Its `fingerprint` is that call's."""
+
     is_live = False
 
-    def __init__(self, interface: Interface, outputs: Outputs) -> None:
-        self.interface, self._outputs, self.fingerprint = interface, outputs, ""
+    def __init__(self, op: Op, outputs: Outputs) -> None:
+        self.interface, self._outputs, self.fingerprint = Interface(tuple(op.features)), outputs, ""
 
     def call(self, request: Request) -> Outputs:
         if request.call.fingerprint != self.fingerprint:
             raise UnsupportedError("it gave no answer to this call")
         return self._outputs
+
+
+def _case_of(subject: Subject, call: Call) -> Case:
+    """That of the one call which the subject has answered."""
+    assert isinstance(subject.executor, OneAnswer)
+    subject.executor.fingerprint = subject.op.to_kernel(call, subject.conventions).fingerprint
+    return Case(subject.op.name, "these-inputs", "ordinary", lambda draw, sizes: call, subject.op.sizes_of(call))
+
+
+def context_of(subject: Subject, call: Call, result: Result) -> DiagnosisContext | None:
+    """For the cause of its one answer's failure; None if the search would take too long."""
+    case = _case_of(subject, call)
+    if case.work > _DIAGNOSED_WORK or Tiling(subject.op, call, subject.conventions).is_large:
+        return None
+    return DiagnosisContext(subject, call.dtype, 0, [replace(result, case_id=case.id)], [case])
 
 
 @standard_floats()
@@ -80,7 +99,7 @@ def assert_conforms(
     if None in frameworks or len(frameworks) != 1:
         found = ", ".join(type(x).__name__ for x in outputs)
         raise UsageError(f"the output is ({found}); give arrays of one of numpy, torch, jax or mlx")
-    answer = _OneAnswer(Interface(tuple(definition.features)), tuple(as_numpy("the output", x) for x in outputs))
+    answer = OneAnswer(definition, tuple(as_numpy("the output", x) for x in outputs))
     program = Subject(definition, answer, "output", frameworks.pop() or "").declaring_as(keywords)
     arguments = named_arguments(definition, inputs, options, program.conventions)
     call = canonical_call(definition, arguments, program.conventions)
@@ -92,8 +111,7 @@ def assert_conforms(
             layouts = ", unless `conventions` declares another layout" if definition.conventions else ""
             raise AssertionError(f"{op}: {spec.name} has shape {list(x.shape)}, not {list(spec.shape)}{layouts}")
 
-    answer.fingerprint = definition.to_kernel(call, program.conventions).fingerprint
-    case = Case(op, "these-inputs", "ordinary", lambda draw, sizes: call, definition.sizes_of(call))
+    case = _case_of(program, call)
     result = Runner(Options((call.dtype,), strict=strict)).judge(KernelCase(program, case, call.dtype))
     if result.advisory:
         warnings.warn(f"{op}: {excuse(result)}: {result.headline}", stacklevel=3)
@@ -103,6 +121,6 @@ def assert_conforms(
     lines = [f"{op} in {call.dtype}: {lead}{result.message}", f"declared: {program.declarations}"]
     if wanted != definition.outputs(call):
         lines.append("shapes and indices here are in the op's canonical layout")
-    if diagnose and case.work <= _DIAGNOSED_WORK and not Tiling(definition, call, program.conventions).is_large:
-        lines += [f"diagnosis: {x}" for x in find_causes(DiagnosisContext(program, call.dtype, 0, [result], [case]))]
+    if diagnose and (context := context_of(program, call, result)):
+        lines += [f"diagnosis: {x}" for x in find_causes(context)]
     raise AssertionError("\n  ".join(lines))

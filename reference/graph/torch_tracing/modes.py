@@ -14,7 +14,7 @@ from torch.overrides import TorchFunctionMode
 from torch.utils._python_dispatch import TorchDispatchMode
 from torch.utils._pytree import tree_map_only
 
-from goldref.reference.graph.recorder import at, refusal, source_line
+from goldref.reference.graph.recorder import at, current, refusal, source_line
 from goldref.reference.graph.reductions import stop_gradient
 from goldref.reference.graph.torch_tracing.complex_numbers import in_real_numbers
 from goldref.reference.graph.torch_tracing.lowerings import COMPARISONS, LOWERINGS
@@ -28,7 +28,7 @@ _LIBRARIES = ("torch", "goldref", "einops")
 #: These say where a result is put, and in which dtype. torch has worked that out before a lowering is called.
 _PLACEMENT = {"dtype", "layout", "device", "pin_memory", "memory_format", "non_blocking"}
 #: Of their tensors, these take only the shape and the dtype.
-_BLANKS = {
+BLANKS = {
     "empty_like",
     "zeros_like",
     "ones_like",
@@ -64,7 +64,7 @@ class _Recorder(TorchDispatchMode):  # type: ignore[misc]
         try:
             if len(self._running) > 1:
                 return self._dispatch(op, args, kwargs or {})
-            with at(_users_line(op)), torch._C.DisableTorchFunction():
+            with at(current().source or _users_line(op)), torch._C.DisableTorchFunction():
                 return self._dispatch(op, args, kwargs or {})
         finally:
             self._running.pop()
@@ -96,7 +96,7 @@ class _Recorder(TorchDispatchMode):  # type: ignore[misc]
     def _computed(self, op: Any, lowering: Callable[..., Any] | None, args: Any, kwargs: dict[str, Any]) -> Any:
         """For an op that returns new tensors."""
         name, real = _packet(op), None
-        is_known = name in _BLANKS or all(map(self._memory.is_known, _tensors((args, kwargs))))
+        is_known = name in BLANKS or all(map(self._memory.is_known, _tensors((args, kwargs))))
         if is_known and not op._schema.is_mutable:
             # A table that the function makes may outlive the call in a cache, so it must hold its real values.
             real = op(*args, **kwargs).zero_() if "empty" in name else op(*args, **kwargs)

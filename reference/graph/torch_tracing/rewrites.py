@@ -1,7 +1,7 @@
 """ATen ops in terms of others, where torch has no decomposition, or one that looks at data or rounds less."""
 
 from collections.abc import Callable
-from functools import reduce
+from functools import partial, reduce
 from typing import Any
 
 import torch
@@ -15,6 +15,8 @@ aten = torch.ops.aten
 _HALVES = (torch.float16, torch.bfloat16)
 #: ATen's numbers for a loss's `reduction`.
 _NO_REDUCTION, _MEAN = 0, 1
+#: And for a `mask_type` of one row for each sequence.
+_PADDING = 1
 _LOSSES_IN_A_RUN = 16
 #: With more, torch.cdist expands the square into a matrix product.
 _MOST_ROWS_SUBTRACTED = 25
@@ -114,6 +116,47 @@ def _batch_norm(x: Any, weight: Any, bias: Any, mean: Any, variance: Any, traini
     return y, centre, scale
 
 
+def _self_attention(
+    q: Any,
+    k: Any,
+    v: Any,
+    width: int,
+    heads: int,
+    weight: Any,
+    bias: Any,
+    out_weight: Any,
+    out_bias: Any,
+    mask: Any = None,
+    need_weights: bool = True,
+    is_averaged: bool = True,
+    mask_type: int | None = None,
+) -> Any:
+    """The fast path of nn.MultiheadAttention. True in its mask rules a key out."""
+    projected = map(functional.linear, (q, k, v), weight.chunk(3), bias.chunk(3))
+    q, k, v = (x.unflatten(-1, (heads, -1)).transpose(1, 2) for x in projected)
+    scores = q * (width // heads) ** -0.5 @ k.mT
+    if mask is not None:
+        scores = scores.masked_fill((mask[:, None, None] if mask_type == _PADDING else mask).bool(), -torch.inf)
+    weights = scores.softmax(-1)
+    out = functional.linear((weights @ v).transpose(1, 2).flatten(2), out_weight, out_bias)
+    return out, None if not need_weights else weights.mean(1) if is_averaged else weights
+
+
+def _encoder_layer(x: Any, *given: Any) -> Any:
+    """The fast path of nn.TransformerEncoderLayer."""
+    attention, (is_gelu, is_norm_first, eps), norms = given[:6], given[6:9], (given[9:11], given[11:13])
+    up, down, (mask, mask_type) = given[13:15], given[15:17], (*given[17:], None, None)[:2]
+    activation = functional.gelu if is_gelu else functional.relu
+    branches: list[Callable[[Any], Any]] = [
+        lambda y: _self_attention(y, y, y, *attention, mask, False, True, mask_type)[0],  # type: ignore[call-arg]
+        lambda y: functional.linear(activation(functional.linear(y, *up)), *down),
+    ]
+    for branch, parameters in zip(branches, norms, strict=True):
+        norm = partial(functional.layer_norm, normalized_shape=x.shape[-1:], weight=parameters[0], bias=parameters[1])
+        x = x + branch(norm(x, eps=eps)) if is_norm_first else norm(x + branch(x), eps=eps)
+    return x
+
+
 #: By the op's name, or by "name.overload".
 REWRITES: dict[str, Callable[..., Any]] = {
     "index.Tensor": _index,
@@ -133,6 +176,8 @@ REWRITES: dict[str, Callable[..., Any]] = {
     "mse_loss.default": lambda x, y, reduction=_MEAN: _reduced((x - y).square(), reduction),
     "soft_margin_loss.default": lambda x, y, reduction=_MEAN: _reduced((-x * y).exp().log1p(), reduction),
     "native_batch_norm.default": _batch_norm,
+    "_native_multi_head_attention.default": _self_attention,
+    "_transformer_encoder_layer_fwd.default": _encoder_layer,
     "_unsafe_view": lambda x, shape: x.view(shape),
     "_unsafe_index_put": aten.index_put,
     "copy": lambda x, source, non_blocking=False: torch.empty_like(x).copy_(source),

@@ -1,0 +1,92 @@
+"""The recorded ops that are shipped ones, which have budgets, blocks and diagnoses of their own."""
+
+import json
+from collections.abc import Iterator, Mapping
+from dataclasses import replace
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from goldref.kernels.adapters import declarations
+from goldref.ops.call import Call
+from goldref.ops.op import Op
+from goldref.ops.registry import load_op
+from goldref.reference.formats import DTYPES, Array
+from goldref.tools.audit.observation import ATTENTION, Observed
+
+_GROUPED = "aten._grouped_mm.default"
+_PRODUCTS = ("aten.mm.default", "aten.bmm.default", _GROUPED)
+#: A product with a bias is judged on so many weights at a time.
+_MOST_WEIGHTS = 1 << 22
+
+
+class Part(NamedTuple):
+    """Some of an observation, as a call of an op."""
+
+    op: Op
+    call: Call
+    outputs: tuple[Array, ...]
+    conventions: Mapping[str, str] = {}
+    where: str = ""
+
+
+def declared_by_torch(observed: Observed) -> tuple[str, ...]:
+    """What torch's kernels do on that device, beyond the default precision."""
+    seen = observed.seen
+    backend = "metal" if seen.device == "mps" else seen.device
+    is_wide = all(x.dtype == np.float32 for x in observed.outputs)
+    if is_wide and seen.program and any(x.op == ATTENTION for x in seen.program.steps):
+        return declarations.of_torch_efficient_attention(backend)
+    return declarations.of_torch_products(backend)
+
+
+def _arguments(observed: Observed) -> dict[str, Any]:
+    assert observed.seen.program
+    (step,) = observed.seen.program.steps
+    arrays = {name: x.tensor.input for name, x in step.arguments.items() if x.tensor}
+    plain = {name: json.loads(x.value) for name, x in step.arguments.items() if name not in arrays}
+    return plain | {name: None if n is None else observed.inputs[n] for name, n in arrays.items()}
+
+
+def shipped_parts(observed: Observed) -> list[Part]:
+    """None if the op is no shipped one, or takes what that does not."""
+    name, out = observed.seen.what, observed.outputs[0]
+    if name not in (ATTENTION, *_PRODUCTS) or (dtype := out.dtype.name) not in DTYPES:
+        return []
+    given = _arguments(observed)
+    if name == ATTENTION:
+        arrays = {"q": given["query"], "k": given["key"], "v": given["value"]}
+        if given.get("dropout_p") or any(x is None or x.ndim != 4 for x in arrays.values()):
+            return []
+        scale = given.get("scale")
+        options = {"scale": arrays["q"].shape[-1] ** -0.5 if scale is None else scale}
+        options |= {"causal": True} if given.get("is_causal") else {}
+        options |= {} if given["attn_mask"] is None else {"mask": given["attn_mask"]}
+        return [Part(load_op("sdpa"), Call(dtype, arrays, options), (out,), {"alignment": "top-left"})]
+    a, b, matmul = given["self"], given["mat2"], load_op("matmul")
+    if a is None or b is None:
+        return []
+    if name != _GROUPED:
+        return [Part(matmul, Call(dtype, {"a": a, "b": b}), (out,))]
+    if (a.ndim, b.ndim) != (2, 3) or given.get("bias") is not None:
+        return []
+    runs = enumerate(map(slice, [0, *given["offs"][:-1]], given["offs"]))
+    return [
+        Part(matmul, Call(dtype, {"a": a[rows], "b": b[n]}), (out[rows],), where=f"group {n}, from row {rows.start}")
+        for n, rows in runs
+        if rows.stop > rows.start
+    ]
+
+
+def in_columns(observed: Observed) -> Iterator[tuple[Observed, str]]:
+    """A traced op is cut only along its rows, which would leave all of a product's weights in float64 at once."""
+    given = _arguments(observed) if observed.seen.what == "aten.addmm.default" else {}
+    weights, bias = given.get("mat2"), given.get("self")
+    if weights is None or bias is None or weights.size <= _MOST_WEIGHTS or bias.shape[-1:] != weights.shape[-1:]:
+        yield observed, ""
+        return
+    step = max(_MOST_WEIGHTS // len(weights), 1)
+    for start in range(0, weights.shape[1], step):
+        inputs = [x[..., start : start + step] if x is weights or x is bias else x for x in observed.inputs]
+        outputs = [observed.outputs[0][:, start : start + step]]
+        yield replace(observed, inputs=inputs, outputs=outputs), f"from column {start}"
