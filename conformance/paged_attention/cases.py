@@ -7,10 +7,9 @@ from typing import Any
 from goldref.conformance.invariants import HALF, after_poison, exact, then_with, viewed
 from goldref.conformance.paged_attention import invariants, lengths
 from goldref.conformance.paged_attention.families import (
-    E4M3,
     E5M2,
+    FP8,
     NORMAL,
-    SCALES,
     Batch,
     in_order,
     in_wide_table,
@@ -25,7 +24,7 @@ from goldref.ops.case import Case, CaseMaker
 _case = CaseMaker("paged_attention", NORMAL, Sizes())
 _ONE_HEAD: dict[str, Any] = {"Hq": 1, "Hkv": 1}
 _MLA: dict[str, Any] = {"Hkv": 1, "D": 576, "Dv": 512}
-_FP8, _EDGES = Batch(fp8=E4M3), Batch(dense.heavy_edges)
+_EDGES = Batch(dense.heavy_edges)
 #: Kernels have one path for each.
 _STEPS: dict[str, dict[str, Any]] = {"decode": {"Lq": 1}, "mixed": {}, "causal": {"causal": True}}
 
@@ -38,7 +37,7 @@ def ordinary() -> Iterator[Case]:
     yield case("golden-window-softcap-sinks", window=(7, 2), softcap=1.75, sinks=sinks(), **small)
     yield case("golden-idle-lse", Batch(lengths=lengths.with_idle), B=6, return_lse=True, **small)
     yield case("golden-empty-rows-lse", Batch(lengths=lengths.with_empty_rows), causal=True, return_lse=True, **small)
-    yield case("golden-fp8", _FP8, **SCALES, **small)
+    yield case("golden-fp8", **FP8, **small)
     yield case("golden-mla", golden=True, B=2, Lq=1, Lk=6, P=4, **_MLA)
     yield case("normal")
     yield case("normal-decode", B=6, Hq=4, Lq=1, Lk=256, D=64)
@@ -155,22 +154,30 @@ def options() -> Iterator[Case]:
     for name, option in each.items():
         yield case(name, **option)
         yield case(f"{name}-decode", Lq=1, Lk=300, D=16, **option)
+    # Long keys are split among workers. A sink must outweigh many keys to show, and a window must span the splits.
+    split: dict[str, dict[str, Any]] = each | {
+        "sinks": {"sinks": sinks(7)},
+        "window": {"window": (1500, 0)},
+        "fp8": FP8,
+    }
+    for name, option in (split | {"sinks-lse": {"sinks": sinks(7), "return_lse": True}}).items():
+        yield case(f"{name}-long-decode", B=3, Hq=4, Lq=1, Lk=2100, D=8, **option)
     for left in (0, 15, 16, 17, 128):
         yield case(f"window-{left}-causal", B=3, Lq=20, Lk=200, D=8, window=(left, 0), causal=True, **_ONE_HEAD)
     yield case("scale-negative", scale=-0.2)
-    everything = {name: x for option in each.values() for name, x in option.items()} | SCALES
-    yield case("every-option", _FP8, Hq=4, causal=True, **everything)
-    yield case("every-option-decode", _FP8, Hq=4, Lq=1, Lk=600, D=16, **everything)
+    everything = {name: x for option in each.values() for name, x in option.items()} | FP8
+    yield case("every-option", Hq=4, causal=True, **everything)
+    yield case("every-option-decode", Hq=4, Lq=1, Lk=600, D=16, **everything)
 
-    yield case("fp8", _FP8, **SCALES)
-    yield case("fp8-decode", _FP8, Lq=1, Lk=300, **SCALES)
-    yield case("fp8-e5m2", Batch(fp8=E5M2), **SCALES)
-    yield case("fp8-scales-of-one", replace(_FP8, gain=1), k_scale=1.0, v_scale=1.0)
-    yield case("fp8-mla", _FP8, B=2, Hq=4, Lq=1, Lk=40, **SCALES, **_MLA)
+    yield case("fp8", **FP8)
+    yield case("fp8-decode", Lq=1, Lk=300, **FP8)
+    yield case("fp8-e5m2", Batch(fp8=E5M2), **FP8)
+    yield case("fp8-scales-of-one", Batch(gain=1, v_scale=1.0), k_scale=1.0)
+    yield case("fp8-mla", B=2, Hq=4, Lq=1, Lk=40, **FP8, **_MLA)
     case = _case.hunting("range")
-    yield case("fp8-largest", replace(_FP8, gain=300), k_scale=0.003, v_scale=97.0)
-    yield case("fp8-subnormal", replace(_FP8, gain=2**-7), k_scale=111.0, v_scale=150.0)
-    yield case("fp8-flat-long", Batch(dense.flat, fp8=E4M3, gain=256), B=2, Lq=1, Lk=4099, D=8, **SCALES, **_ONE_HEAD)
+    yield case("fp8-largest", Batch(gain=300, v_scale=97.0), k_scale=0.003)
+    yield case("fp8-subnormal", Batch(gain=2**-7, v_scale=150.0), k_scale=111.0)
+    yield case("fp8-flat-long", Batch(dense.flat, gain=256), B=2, Lq=1, Lk=4099, D=8, **FP8, **_ONE_HEAD)
 
     case = _case.hunting("state-carry")
     merged: dict[str, Any] = {"procedure": invariants.halves_merge_to_the_whole, "return_lse": True, "repeats": 2}
@@ -194,7 +201,7 @@ def memory() -> Iterator[Case]:
     yield case("after-poison-decode", procedure=after_poison(("q", "k_cache", "v_cache"), B=6, Lk=2100), Lq=1, D=8)
     case = _case.hunting("race")
     yield case("another-window", procedure=then_with(window=(3, 0)), window=(9, 2))
-    yield case("another-scale", _FP8, procedure=then_with(scale=0.3, k_scale=0.02, v_scale=0.5), **SCALES)
+    yield case("another-scale", procedure=then_with(scale=0.3, k_scale=0.02, v_scale=0.5), **FP8)
     yield case("repeated-calls", procedure=invariants.follows_its_index, D=16, repeats=6)
     yield case("repeated-calls-decode", procedure=invariants.follows_its_index, Lq=1, Lk=300, D=8, repeats=6)
 

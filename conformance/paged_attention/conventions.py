@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from goldref.conformance.paged_attention.sequences import CACHES, live_entries, with_unused
+from goldref.conformance.paged_attention.sequences import CACHES, live_entries, with_stale_slots
 from goldref.ops.call import Call
 from goldref.ops.op import Conventions
 from goldref.reference.formats import Array
@@ -21,8 +21,6 @@ ARGUMENTS = {
 LATENT = {"D": 576, "Dv": 512}
 
 _PACKED = dict(zip(CACHES, "kv", strict=True))
-#: Every FP8 format holds it, and it is too large to go unseen in an output.
-_STALE = 192.0
 
 
 def arguments(conventions: Conventions) -> tuple[str, ...]:
@@ -36,7 +34,7 @@ def _offsets(counts: Array) -> Array:
 
 def to_kernel(call: Call, conventions: Conventions) -> Call:
     if conventions.get("unused_slots") == "finite":
-        call = with_unused(call, _STALE)
+        call = with_stale_slots(call)
     if conventions.get("causality") == "required":
         call = call.with_(causal=True)
     arrays, layouts, index = dict(call.arrays), call.layouts, conventions.get("index")

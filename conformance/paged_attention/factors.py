@@ -45,8 +45,8 @@ _PLACEMENTS = [
     level("wide-table", change=f.with_choice(placement=f.in_wide_table), kind="mapping"),
 ]
 _FP8 = [
-    level("fp8", change=f.with_choice(fp8=f.E4M3), excludes=["inputs"], **f.SCALES),
-    level("fp8-e5m2", change=f.with_choice(fp8=f.E5M2), excludes=["inputs"], full_only=True, **f.SCALES),
+    level("fp8", excludes=["inputs"], **f.FP8),
+    level("fp8-e5m2", change=f.with_choice(fp8=f.E5M2), excludes=["inputs"], full_only=True, **f.FP8),
 ]
 _WIDTHS = [level("D80", D=80), level("D128", D=128), level("mla", D=576, Dv=512, hides=True)]
 

@@ -15,8 +15,8 @@ from goldref.ops.draw import Draw
 from goldref.reference.formats import Array, cast, widen
 
 E4M3, E5M2 = "float8_e4m3fn", "float8_e5m2"
-#: Unequal, and no powers of two. They take the stored numbers of an FP8 case back to about 1.
-SCALES: dict[str, Any] = {"k_scale": 0.0137, "v_scale": 0.0293}
+#: As a case's options, these make its caches FP8. The scale takes the stored keys back to about 1.
+FP8: dict[str, Any] = {"k_scale": 0.0137}
 
 #: The block table for sequences of these lengths. Entries past a sequence's end name a page that holds only NaN.
 Placement = Callable[[Draw, Sizes, Array], Array]
@@ -35,10 +35,9 @@ def in_order(draw: Draw, s: Sizes, keys: Array) -> Array:
 
 
 def shuffled(draw: Draw, s: Sizes, keys: Array) -> Array:
-    """From both ends of the cache. Its last page is always in use, and page 0 too, which some take for no page."""
+    """From all over the cache. Its last page is always in use, and page 0 too, which some take for no page."""
     count, used = s.B * s.table_width, int((-(-keys // s.P)).sum())
-    inner = 1 + draw.permutation(count)
-    inner = np.where(inner > count // 2, inner + s.cache_pages - 2 - count, inner)
+    inner = (1 + draw.permutation(count)) * (s.cache_pages - 2) // count
     pages = np.concatenate([[s.cache_pages - 1, 0], inner])[:used]
     return _table(s, keys, pages[draw.permutation(used)], inner[-1])
 
@@ -63,19 +62,21 @@ class Batch:
 
     Attributes:
         values: One of sdpa's families, for each sequence.
-        fp8: The dtype of the caches, if it is not that of q.
-        gain: What FP8 caches are multiplied by before they are stored.
+        fp8: The dtype of the caches in a case that has a `k_scale`. That option alone decides, so that a diagnosis
+            can take it away.
+        gain, v_scale: What such caches are multiplied by before they are stored, and the scale of their values.
     """
 
     values: Family = dense.normal
     lengths: Lengths = lengths.mixed
     placement: Placement = shuffled
-    fp8: str | None = None
+    fp8: str = E4M3
     gain: float = 64.0
+    v_scale: float = 0.0293
 
     def __call__(self, draw: Draw, s: Sizes) -> Call:
         queries, keys = self.lengths(draw, s)
-        table = self.placement(draw, s, keys)
+        table, fp8 = self.placement(draw, s, keys), self.fp8 if "k_scale" in draw.options else None
         parts = [
             self.values(draw, dense.Sizes(1, s.Hq, s.Hkv, max(own_queries, 1), max(own_keys, 1), s.D, s.Dv))
             for own_queries, own_keys in zip(queries.tolist(), keys.tolist(), strict=True)
@@ -83,17 +84,16 @@ class Batch:
         arrays = {"q": np.concatenate([x["q"][0, :, :n].swapaxes(0, 1) for x, n in zip(parts, queries, strict=True)])}
         for name in "kv":
             first = parts[0][name]
-            cache = np.full((s.cache_pages, s.P, s.Hkv, first.shape[-1]), np.nan, self.fp8 or first.dtype)
+            cache = np.full((s.cache_pages, s.P, s.Hkv, first.shape[-1]), np.nan, fp8 or first.dtype)
             for number in np.argsort(keys, kind="stable"):  # The longest writes a shared page last.
                 slots = np.arange(keys[number])
                 x = parts[number][name][0].swapaxes(0, 1)[slots]
-                cache[table[number, slots // s.P], slots % s.P] = (
-                    cast(widen(x) * self.gain, self.fp8) if self.fp8 else x
-                )
+                cache[table[number, slots // s.P], slots % s.P] = cast(widen(x) * self.gain, fp8) if fp8 else x
             arrays[f"{name}_cache"] = cache
         indices = {"block_table": table, "seq_lens": keys, "cu_seqlens_q": np.cumsum([0, *queries])}
         arrays = {name: np.ascontiguousarray(x) for name, x in arrays.items()}
-        return Call(draw.dtype, arrays | {name: x.astype(np.int32) for name, x in indices.items()}, parts[0].options)
+        arrays |= {name: x.astype(np.int32) for name, x in indices.items()}
+        return Call(draw.dtype, arrays, {**parts[0].options, **({"v_scale": self.v_scale} if fp8 else {})})
 
 
 NORMAL = Batch()

@@ -4,7 +4,7 @@ from collections.abc import Iterator
 
 import numpy as np
 
-from goldref.conformance.paged_attention.sequences import empty_rows, live_entries, live_slots, with_unused
+from goldref.conformance.paged_attention.sequences import empty_rows, live_entries, with_stale_slots, without_empty_rows
 from goldref.conformance.sdpa.hypotheses import misread_options
 from goldref.ops.call import Call, Outputs
 from goldref.ops.experiments import Experiment, Run
@@ -20,6 +20,7 @@ def _misread_index(call: Call) -> Iterator[tuple[str, Call]]:
         "attends to every page of the block table": np.full_like(lengths, room),
         "leaves out a last page that is not full": lengths // page_size * page_size,
         "takes a full last page for an empty one": lengths - page_size * (lengths % page_size == 0),
+        "attends to one more page after a full one": lengths + page_size * (lengths % page_size == 0),
         "leaves out each sequence's last key": lengths - 1,
         "attends to one slot past each sequence's end": lengths + 1,
         "takes seq_lens not to count the new tokens": lengths + queries,
@@ -29,8 +30,8 @@ def _misread_index(call: Call) -> Iterator[tuple[str, Call]]:
     for words, misread in {
         "takes a sequence's pages to follow its first one": table[:, :1] + steps,
         "takes the first row of block_table for every sequence": table[[0] * len(table)],
-        "keeps 15 bits of a page number": table % 2**15,
         "keeps 16 bits of a page number": table % 2**16,
+        "keeps 15 bits of a page number": table % 2**15,
         "holds a page number in a signed 16-bit integer": table.astype(np.int16).astype(int),
     }.items():
         yield words, call.with_(block_table=(misread % pages).astype(np.int32))
@@ -62,9 +63,9 @@ def misreadings(call: Call, outputs: Outputs, run: Run) -> Iterator[Experiment]:
 
 
 def _reading_elsewhere(call: Call, outputs: Outputs, run: Run) -> Iterator[Experiment]:
-    """A kernel that reads the wrong slots meets NaN, which says nothing of where. So those hold a number here."""
-    if not np.isfinite(outputs[0]).all() and not live_slots(call).all():
-        call = with_unused(call, 1.0)
+    """A kernel that reads the wrong slots meets NaN, which says nothing of where. So those hold numbers here."""
+    call = with_stale_slots(call)
+    if not np.isfinite(outputs[0]).all():
         outputs = run(call)
         claim = "NaN in slots that no sequence holds reaches its output, which is right once they are finite"
         fix = "0 * NaN? Mask the loads, or declare the convention unused_slots = finite"
@@ -79,9 +80,13 @@ def remedies(call: Call, outputs: Outputs, run: Run) -> Iterator[Experiment]:
     if not (is_busy := np.diff(offsets) > 0).all():
         busy = call.with_(block_table=table[is_busy], seq_lens=lengths[is_busy], cu_seqlens_q=np.unique(offsets))
         yield Experiment("shape", "it is wrong beside a sequence with no queries, and right without", busy, run(busy))
+    for tokens, words in ((0, "is full"), (1, "holds one token")):
+        if (is_such := (lengths % call["k_cache"].shape[1] == tokens) & (lengths > 1)).any():
+            shorter = call.with_(seq_lens=np.where(is_such, lengths - 1, lengths))
+            claim = f"it is wrong where a last page {words}, and right with one token less"
+            yield Experiment("shape", claim, shorter, run(shorter))
     if empty_rows(call, {}).any():
-        keys = np.maximum(lengths, np.diff(offsets))
-        filled = with_unused(call, 1.0).with_(seq_lens=keys.clip(0, table.shape[1] * call["k_cache"].shape[1]))
+        filled = without_empty_rows(call)
         yield Experiment("mask-sentinel", "it is wrong where a query sees no key", filled, run(filled), "0 / 0?")
     if len(np.unique(used := table[live_entries(call)])) < len(used):
         own = np.arange(table.size, dtype=np.int32).reshape(table.shape)

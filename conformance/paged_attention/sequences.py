@@ -6,11 +6,14 @@ from typing import Any
 import numpy as np
 
 from goldref.ops.call import Call
+from goldref.ops.draw import Draw
 from goldref.ops.op import Conventions
 from goldref.reference.formats import Array, widen
 from goldref.reference.paged_attention import gathered, sequences
 
 CACHES = ("k_cache", "v_cache")
+#: A prime, so that a page number that wraps at a power of two finds other numbers.
+_STALE_PAGES = 251
 
 
 def bands(call: Call, conventions: Conventions) -> Iterator[tuple[int, slice, Array]]:
@@ -52,10 +55,23 @@ def live_slots(call: Call) -> Array:
     return live
 
 
-def with_unused(call: Call, value: float) -> Call:
-    """With `value` in every slot that no sequence holds."""
-    live = live_slots(call)[..., None, None]
-    return call.with_(**{name: np.where(live, call[name], np.array(value, call[name].dtype)) for name in CACHES})
+def with_stale_slots(call: Call) -> Call:
+    """With small numbers, which differ by page, for the NaN in slots that no sequence holds."""
+    unused, caches = ~live_slots(call)[..., None, None], {}
+    for name in CACHES:
+        pages, page_size, _, width = (cache := call[name]).shape
+        stale = Draw(name, 0, call.dtype).integers(min(pages, _STALE_PAGES), page_size, 1, width, low=-6, high=6) / 2
+        caches[name] = np.where(
+            unused & np.isnan(cache), stale.astype(cache.dtype)[np.arange(pages) % len(stale)], cache
+        )
+    return call.with_(**caches)
+
+
+def without_empty_rows(call: Call) -> Call:
+    """Each sequence has at least as many keys as queries, as far as the block table has room."""
+    room = call["block_table"].shape[1] * call["k_cache"].shape[1]
+    lengths = np.maximum(call["seq_lens"], np.diff(call["cu_seqlens_q"])).clip(0, room)
+    return with_stale_slots(call).with_(seq_lens=lengths, block_table=call["block_table"] % len(call["k_cache"]))
 
 
 def only(call: Call, numbers: slice, rows: slice) -> Call:

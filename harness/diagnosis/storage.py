@@ -1,10 +1,24 @@
 """The kernel takes its arrays in a way that it has not declared: in several conventions at once, or in some formats."""
 
+from collections.abc import Hashable
 from itertools import product
+
+import numpy as np
 
 from goldref.diagnosis.advice import convention_words
 from goldref.diagnosis.context import Cause, DiagnosisContext, Failure
 from goldref.diagnosis.meaning import is_misfit, keeps_passes
+from goldref.ops.call import Call
+from goldref.ops.op import Conventions, Op
+
+
+def _effect(op: Op, call: Call, conventions: Conventions) -> Hashable:
+    """Equal for conventions under which the kernel gets the same call, and its outputs are read and judged alike."""
+    ones = tuple(np.ones(x.shape, np.float32) for x in op.kernel_outputs(call, conventions))
+    read = tuple(
+        (x.shape, float(y.flat[0])) for x, y in zip(ones, op.to_canonical(call, ones, conventions), strict=True)
+    )
+    return op.to_kernel(call, conventions).fingerprint, read, *map(conventions.get, op.formula_conventions)
 
 
 def several_conventions(context: DiagnosisContext, failure: Failure) -> Cause | None:
@@ -16,7 +30,7 @@ def several_conventions(context: DiagnosisContext, failure: Failure) -> Cause | 
     tried = set()
     for added in sorted(changes, key=len) if choices else ():
         conventions = {**declared, **added}
-        if (given := op.to_kernel(failure.call, conventions).fingerprint) in tried:
+        if (given := _effect(op, failure.call, conventions)) in tried:
             continue
         tried.add(given)
         other = context.declaring(conventions=conventions)

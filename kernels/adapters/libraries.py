@@ -48,7 +48,7 @@ def _is_installed(distribution: str) -> bool:
 
 LIBRARIES = {
     "torch": Library(("torch",), ("torch_ops", "torch_flex", "torch_muon", "torch_scaled_mm", "torch_small_ops")),
-    "jax": Library(("jax",), ("jax_ops", "jax_pallas", "jax_small_ops")),
+    "jax": Library(("jax",), ("jax_ops", "jax_pallas", "jax_paged", "jax_small_ops")),
     "optax": Library(("optax",), ("optax_ops",)),
     "mlx": Library(("mlx",), ("mlx_ops", "mlx_quantized", "mlx_small_ops")),
     "mlx-lm": Library(("mlx-lm", "mlx"), ("mlx_lm_ops",)),

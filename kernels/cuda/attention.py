@@ -25,7 +25,7 @@ def _apply_mask(scores: tl.tensor, mask: tl.tensor) -> tl.tensor:
 
 
 @triton.jit
-def _origin(peak: tl.tensor) -> tl.tensor:
+def origin_of(peak: tl.tensor) -> tl.tensor:
     """What to subtract from scores: their peak, unless all are hidden and that would give inf - inf."""
     return tl.where(peak == HIDDEN, 0.0, peak)
 
@@ -109,7 +109,7 @@ def attention_kernel(
 
         # Subtracting before scaling makes the peak's weight exactly 1, however large the scores are.
         new_peak = tl.maximum(peak, tl.max(scores, 1, keep_dims=True))
-        origin = _origin(new_peak)
+        origin = origin_of(new_peak)
         weights = tl.exp2((scores - origin) * to_base_2)
         shrink = tl.exp2((peak - origin) * to_base_2)
         peak = new_peak
@@ -121,7 +121,7 @@ def attention_kernel(
     share = tl.full((ROWS, 1), 1.0, tl.float32)
     if sinks is not None:
         sink = tl.load(sinks + heads)
-        origin = _origin(tl.maximum(peak * late_scale, sink))
+        origin = origin_of(tl.maximum(peak * late_scale, sink))
         share = tl.exp(peak * late_scale - origin)
         mass = mass * share + tl.exp(sink - origin)
     total *= tl.div_rn(share, tl.where(mass == 0, 1.0, mass))

@@ -18,9 +18,9 @@ STOCK_INTERPRETER = (
 )
 #: Multiply-adds of the largest case to interpret.
 MAX_EMULATED_WORK = {"matmul": 1e8, "sdpa": 3e7, "delta_rule": 1e7, "moe": 3e7, "polar_express": 1e8, "gdn_layer": 2e4}
-MAX_EMULATED_WORK |= {"kda": 1e5, "scaled_matmul": 3e5}
+MAX_EMULATED_WORK |= {"kda": 1e5, "paged_attention": 1e6, "scaled_matmul": 3e5}
 #: The interpreter's cost is per operation on a tile, so even small cases add up to more than a CI run can spare.
-ROTATED = ("matmul", "delta_rule", "moe", "polar_express", "gdn_layer", "kda", "scaled_matmul")
+ROTATED = ("matmul", "delta_rule", "moe", "polar_express", "gdn_layer", "kda", "paged_attention", "scaled_matmul")
 #: Long sums of one sign or with a large common part, which show how tensor cores cut each product.
 SHAPE_VARIANTS = (
     "matmul/positive-on-*",
@@ -161,6 +161,7 @@ class CudaBackend(Backend):
             gdn_layer,
             matmul,
             moe,
+            paged_attention,
             polar_express,
             scaled_matmul,
         )
@@ -182,6 +183,7 @@ class CudaBackend(Backend):
             *by_dtype(kernel("triton", "matmul", matmul.matmul)),
             kernel("triton-tf32", "matmul", matmul.matmul_tf32, dtypes=("float32",), precision=("tf32", "tensor-core")),
             *by_dtype(kernel("triton", "sdpa", attention.sdpa)),
+            *by_dtype(kernel("triton-split", "paged_attention", paged_attention.paged_attention)),
             kernel("triton-recurrent", "delta_rule", delta_rule.recurrent_delta_rule, form="recurrent"),
             *by_dtype(kernel("triton-chunked", "delta_rule", delta_rule.chunked_delta_rule)),
             kernel("triton-recurrent", "kda", delta_rule.recurrent_kda, form="recurrent"),
@@ -200,6 +202,7 @@ class CudaBackend(Backend):
         return {
             "matmul": torch.matmul,
             "sdpa": baselines.sdpa,
+            "paged_attention": baselines.paged_attention,
             "delta_rule": baselines.delta_rule,
             "kda": baselines.delta_rule,
             "scaled_matmul": baselines.scaled_matmul,

@@ -45,6 +45,26 @@ def sdpa(
     return scores.softmax(-1)[..., :keys].nan_to_num().to(v.dtype) @ v.repeat_interleave(group, 1)
 
 
+def paged_attention(
+    q: torch.Tensor,
+    k_cache: torch.Tensor,
+    v_cache: torch.Tensor,
+    block_table: torch.Tensor,
+    seq_lens: torch.Tensor,
+    cu_seqlens_q: torch.Tensor,
+    *,
+    scale: float,
+) -> torch.Tensor:
+    """Each sequence's pages are gathered for torch's fused attention."""
+    outputs = []
+    for pages, length, span in zip(block_table, seq_lens.tolist(), pairwise(cu_seqlens_q.tolist()), strict=True):
+        k, v = (x[pages].flatten(0, 1)[:length] for x in (k_cache, v_cache))
+        outputs.append(
+            sdpa(*(x.transpose(0, 1)[None] for x in (q[slice(*span)], k, v)), scale=scale)[0].transpose(0, 1)
+        )
+    return torch.cat(outputs)
+
+
 def delta_rule(
     q: torch.Tensor,
     k: torch.Tensor,

@@ -22,6 +22,7 @@ CASES = {
     "polar_express": ["classic-muon-tall", "classic-muon-batch-of-mixed-scales", "norm-scale-eps"],
     "scaled_matmul": ["tensor-e4m3fnuz-bias", "row-e5m2-normal", "*fp?-normal", "nvfp4-global-alpha"],
     "gdn_layer": ["normal", "*conv*state*", "padding-left"],
+    "paged_attention": ["x-narrow-window+softcap+fp8"],
     **{op: ["ordinary"] for op in SMALL_OPS},
 }
 #: They take seconds to compile for each case, so only nightly tests run them.
@@ -63,7 +64,7 @@ def test_torch_takes_the_backends_device_and_its_implementations():
 
 def test_emulating_a_backend_runs_only_kernels_that_were_written_for_it():
     kernels = require("jax").kernels(Place("tpu", emulate=True))
-    assert {kernel.name for kernel in kernels} == {"pallas-tpu-flash-emulated", "pallas-tpu-splash-emulated"}
+    assert {kernel.name for kernel in kernels} == {f"pallas-tpu-{x}-emulated" for x in ("flash", "splash", "ragged")}
 
 
 def test_ggml_raises_rather_than_aborts_on_shapes_that_disagree():

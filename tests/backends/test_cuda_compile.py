@@ -22,6 +22,7 @@ from goldref.kernels.cuda.gdn_layer import conv, gated_norm, gates
 from goldref.kernels.cuda.matmul import matmul, matmul_tf32
 from goldref.kernels.cuda.measure_cores import compare
 from goldref.kernels.cuda.moe import moe
+from goldref.kernels.cuda.paged_attention import paged_attention
 from goldref.kernels.cuda.polar_express import polar_express
 from goldref.kernels.cuda.scaled_matmul import scaled_matmul
 from goldref.kernels.cuda.self_test import check_primitives
@@ -45,6 +46,14 @@ def attention(dtype, length, dim, **options):
 def attention_with_every_option(dtype, length, dim):
     q, k, v, mask = tensors(dtype, (2, 8, length, dim), *[(2, 2, length, dim)] * 2, (length, length))
     sdpa(q, k, v, scale=0.1, causal=True, mask=mask, window=(64, 0), softcap=30.0, sinks=tensors("float32", (8,))[0])
+
+
+def paged(dtype, tokens, dim, value_dim=None, cache=None, *, batch=8, heads=8, size=16):
+    """With an FP8 `cache`, it has every option."""
+    caches = tensors(cache or dtype, *[(99, size, max(heads // 4, 1), x) for x in (dim, value_dim or dim)])
+    index, sinks = tensors("int32", (batch, 256), (batch,), (batch + 1,)), tensors("float32", (heads,))[0]
+    options = {"window": (64, 0), "softcap": 30.0, "sinks": sinks, "k_scale": 0.1, "v_scale": 0.1} if cache else {}
+    paged_attention(*tensors(dtype, (tokens, heads, dim)), *caches, *index, scale=0.1, **options)
 
 
 def delta_rules(dtype, tokens, dim):
@@ -91,6 +100,7 @@ def compiled(arch, launch, *args):
 MODEL_SIZED = [
     (product, 4096),
     (attention, 4096, 128),
+    (paged, 8, 128),
     (delta_rules, 64, 128),
     (kda, 64, 128),
     (experts, 1024, 8, 512),
@@ -102,6 +112,9 @@ LAUNCHES = [
     (attention_with_every_option, "float32", 256, 512),
     (attention_with_every_option, "float16", 256, 128),
     (attention, "bfloat16", 256, 512),
+    *[(paged, dtype, 4096, *dims) for dtype in ("float32", "bfloat16") for dims in ((128,), (256,), (576, 512))],
+    (paged, "bfloat16", 8, 128, 128, "float8_e4m3fn"),
+    (paged, "float16", 4096, 64, 64, "float8_e5m2"),
     (delta_rules, "float32", 64, 512),
     (kda, "float32", 64, 512),
     (experts, "float16", 1024, 8, 512),
@@ -196,10 +209,11 @@ def test_sizes_of_one_compile():
     with compiling(90) as kernels:
         product("float16", 1)
         attention("float16", 1, 1, mask=tensors("bool", (1, 1))[0], window=(1, 1))
+        paged("float16", 1, 1, batch=1, heads=1, size=1)
         delta_rules("float16", 1, 1)
         kda("float16", 1, 1)
         experts("float16", 1, 1, 1)
         polar("float16", 1)
         layer_parts("float16", 1, 1, 1)
     assert all(kernel.asm["cubin"] for kernel in kernels)
-    assert len({kernel.name for kernel in kernels}) == 14
+    assert len({kernel.name for kernel in kernels}) == 16

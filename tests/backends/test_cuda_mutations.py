@@ -47,7 +47,7 @@ MUTATIONS = {
     ),
     "a peak from before its update": (
         "triton-half",
-        Mutation("attention.py", "_origin(new_peak)", "_origin(peak)", "sdpa/rising-scores", "bfloat16"),
+        Mutation("attention.py", "origin_of(new_peak)", "origin_of(peak)", "sdpa/rising-scores", "bfloat16"),
     ),
     "a state from before the last chunk": (
         "triton-chunked",
@@ -91,6 +91,38 @@ MUTATIONS = {
             "scaled_matmul/small-outputs",
             "float16",
         ),
+    ),
+    "a last page loaded whole": (
+        "triton-split",
+        Mutation("paged_attention.py", "loaded & live_value_dims", "live_value_dims", "paged_attention/normal"),
+    ),
+    "a page number in 16 bits": (
+        "triton-split-half",
+        Mutation(
+            "paged_attention.py",
+            "other=0).to(tl.int64)",
+            "other=0).to(tl.uint16).to(tl.int64)",
+            "paged_attention/pages-65579-decode",
+            "float16",
+        ),
+    ),
+    "splits merged at their own peaks": (
+        "triton-split-half",
+        Mutation(
+            "paged_attention.py",
+            "total = total * shrink + weight *",
+            "total = total + weight *",
+            "paged_attention/rising-scores-decode",
+            "bfloat16",
+        ),
+    ),
+    "an LSE in base 2": (
+        "triton-split",
+        Mutation("paged_attention.py", "tl.log(mass)", "tl.log2(mass)", "paged_attention/lse"),
+    ),
+    "an e4m3 that lacks its lowest bit": (
+        "triton-split",
+        Mutation("paged_attention.py", "(bits & 0x7F) << 7", "(bits & 0x7E) << 7", "paged_attention/fp8"),
     ),
     "activations in float16": (
         "triton-half",
