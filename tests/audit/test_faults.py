@@ -64,6 +64,15 @@ def test_a_wrong_op_is_named_with_where_its_error_lies():
     assert finding.ratio > 4
 
 
+def test_a_difference_from_the_reference_comes_with_leads():
+    model, reference = (torch.nn.Sequential(torch.nn.LayerNorm(8, eps)) for eps in (0.1, 1e-5))
+    model[0].bias.data += 1
+    (finding,) = goldref.audit(model, torch.arange(32.0).view(4, 8), reference).failures
+    assert "lead: 0.bias holds other numbers" in finding.message
+    assert "lead: its eps is 0.1, and the reference's is 1e-05" in finding.message
+    assert "the first op that differs is aten.native_layer_norm.default(eps=0.1)" in finding.message
+
+
 def test_attention_gets_the_shipped_ops_diagnosis():
     model = decoder()
     attention = model.layers[1].attention

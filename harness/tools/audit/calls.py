@@ -11,6 +11,7 @@ import torch
 from goldref.reference.formats import FLOAT_FORMATS
 from goldref.reference.graph import NotModelledError
 from goldref.reference.graph.torch_tracing.memory import name_of
+from goldref.tools.audit.differences import line_of
 from goldref.tools.audit.extremes import has_poison
 from goldref.tools.audit.memory import OPAQUE, Memory, Ran, View, array_of, is_plain
 from goldref.tools.audit.models import intercepting, named_modules, weights_of
@@ -173,6 +174,8 @@ class Watcher:
         frame.has_ops, head = True, partial(Observation, frame.call, ran.number, Basis.OP, ran.op)
         frame.is_opaque |= bool(gap) or not ran.op.startswith("aten.")
         self._note_opaque(frame)
+        if frame.visit:
+            frame.visit.lines += line_of(ran)
         if gap:
             return self._emit(Observed(head(remark=gap)))
         try:

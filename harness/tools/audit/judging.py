@@ -24,7 +24,7 @@ from goldref.run.own_tensors import OneAnswer, context_of
 from goldref.tools.audit.extremes import has_poison
 from goldref.tools.audit.observation import Basis, Observed
 from goldref.tools.audit.recorded_op import RecordedOp
-from goldref.tools.audit.shipped import Part, declared_by_torch, in_columns, shipped_parts
+from goldref.tools.audit.shipped import Part, as_one_op, declared_by_torch, in_columns, shipped_parts
 from goldref.tools.audit.ties import rows_over
 
 #: The signs of the overflows that are not this observation's to answer for. One op's is judged by the harm that it
@@ -88,9 +88,10 @@ def _severity(judged: Judged) -> tuple[int, float]:
 
 def _parts(observed: Observed) -> Iterator[Part]:
     seen = observed.seen
-    if seen.basis is Basis.OP and (parts := shipped_parts(observed)):
+    if seen.basis is not Basis.OWN_CODE and (parts := shipped_parts(observed := as_one_op(observed))):
         yield from parts
         return
+    seen = observed.seen
     assert seen.program
     if seen.what in _UNSTABLE and observed.inputs[0].dtype.kind in "iu":
         # Equal floats may come in any order, and here equal integers may too.
@@ -134,17 +135,16 @@ def explain(observed: Observed, judged: Judged, *, in_depth: bool) -> list[Diagn
         if seen.cause == "range" and subject and part:
             return [Diagnosis("range", f"{seen.remark}{_overflow(subject, part.call)}")]
         return [Diagnosis(seen.cause, seen.remark)] * bool(seen.program)
-    hints = [Diagnosis("unknown", seen.remark)] * bool(seen.remark)
     if not (in_depth and subject and part) or found.check == "exact":
-        return hints
+        return []
     result = Result("", "ordinary", part.call.dtype, found.verdict, found.message, found.check, found.ratio)
     with np.errstate(all="ignore"):
         if not (context := context_of(subject, part.call, result)):
-            return hints
+            return []
         if causes := diagnose(context):
-            return [replace(x, case_ids=()) for x in causes] + hints
+            return [replace(x, case_ids=()) for x in causes]
         place = where_wrong(context.failures[0])
-    return hints + [Diagnosis("unknown", f"no cause was confirmed; {place}")] * bool(place)
+    return [Diagnosis("unknown", f"no cause was confirmed; {place}")] * bool(place)
 
 
 def _overflow(subject: Subject, call: Call) -> str:

@@ -115,6 +115,7 @@ class Observation:
         is_same: Whether the reference gave the same bits, so that there is nothing more to judge.
         names: Of the outputs.
         ties: How many rows may honestly differ, since the program follows one way of breaking their ties.
+        leads: How the module differs from the reference's, in its weights, settings and ops.
     """
 
     call: ModuleCall
@@ -130,6 +131,7 @@ class Observation:
     is_same: bool = False
     names: tuple[str, ...] = ()
     ties: int = 0
+    leads: tuple[str, ...] = ()
 
 
 @dataclass(frozen=True)

@@ -1,6 +1,7 @@
 """The recorded ops that are shipped ones, which have budgets, blocks and diagnoses of their own."""
 
 import json
+import math
 from collections.abc import Iterator, Mapping
 from dataclasses import replace
 from typing import Any, NamedTuple
@@ -12,8 +13,9 @@ from goldref.ops.call import Call
 from goldref.ops.op import Op
 from goldref.ops.registry import load_op
 from goldref.reference.formats import DTYPES, Array
-from goldref.tools.audit.observation import ATTENTION, Observed
+from goldref.tools.audit.observation import ATTENTION, Layout, Observed
 
+_BIASED = "aten.addmm.default"
 _GROUPED = "aten._grouped_mm.default"
 _PRODUCTS = ("aten.mm.default", "aten.bmm.default", _GROUPED)
 #: A product with a bias is judged on so many weights at a time.
@@ -48,6 +50,27 @@ def _arguments(observed: Observed) -> dict[str, Any]:
     return plain | {name: None if n is None else observed.inputs[n] for name, n in arrays.items()}
 
 
+def as_one_op(observed: Observed) -> Observed:
+    """A linear layer is one product, whose rows come back in the shape of its input."""
+    seen, program = observed.seen, observed.seen.program
+    if not (program and len(program.steps) == len(program.outputs) == len(program.made) == 1):
+        return observed
+    (step,), (out,), (made,) = program.steps, program.outputs, program.made
+    layouts = (made.layout, out.layout or made.layout)
+    if step.op not in (*_PRODUCTS, _BIASED) or not all(map(_is_row_major, layouts)) or made.base:
+        return observed
+    if math.prod(out.shape) != math.prod(made.layout.shape) or out.dtype != observed.outputs[0].dtype.name:
+        return observed
+    program = replace(program, outputs=(replace(out, shape=made.layout.shape, layout=None),))
+    outputs = [observed.outputs[0].reshape(made.layout.shape)]
+    return Observed(replace(seen, what=step.op, program=program), observed.inputs, outputs)
+
+
+def _is_row_major(layout: Layout) -> bool:
+    shape, strides, offset = layout
+    return not offset and all(size == 1 or strides[n] == math.prod(shape[n + 1 :]) for n, size in enumerate(shape))
+
+
 def shipped_parts(observed: Observed) -> list[Part]:
     """None if the op is no shipped one, or takes what that does not."""
     name, out = observed.seen.what, observed.outputs[0]
@@ -80,7 +103,7 @@ def shipped_parts(observed: Observed) -> list[Part]:
 
 def in_columns(observed: Observed) -> Iterator[tuple[Observed, str]]:
     """A traced op is cut only along its rows, which would leave all of a product's weights in float64 at once."""
-    given = _arguments(observed) if observed.seen.what == "aten.addmm.default" else {}
+    given = _arguments(observed) if observed.seen.what == _BIASED else {}
     weights, bias = given.get("mat2"), given.get("self")
     if weights is None or bias is None or weights.size <= _MOST_WEIGHTS or bias.shape[-1:] != weights.shape[-1:]:
         yield observed, ""

@@ -100,6 +100,7 @@ class Tally:
         causes = explain(observed, judged, in_depth=len(self._findings) < _MOST_EXPLAINED)
         where = f" ({judged.part.where})" if judged.part and judged.part.where else ""
         lines = [f"{_headline(seen)}{where}", found.message, *(f"diagnosis: {x}" for x in causes)]
+        lines += [f"lead: {x}" for x in seen.leads]
         path = self._saved(observed) if self._folder and seen.program and len(self._findings) < _MOST_SAVED else None
         if path:
             declared = [f"--precision={x}" for x in self._precision.words() if self._precision != Precision()]

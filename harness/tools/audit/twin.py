@@ -18,6 +18,7 @@ from goldref.judge.frameworks import load_framework
 from goldref.reference.formats import FLOAT32, FLOAT_FORMATS
 from goldref.reference.graph import NotModelledError
 from goldref.reference.graph.torch_tracing.memory import name_of
+from goldref.tools.audit.differences import Line, differences, line_of, settings_of
 from goldref.tools.audit.hugging_face import MASK, has_other_attention, taking_any_mask
 from goldref.tools.audit.matching import matched
 from goldref.tools.audit.memory import Memory, Ran, View, array_of, is_plain, same_bits
@@ -39,10 +40,11 @@ class Visit:
         self.call, self.order, self._memory = call, order, memory
         self.before = Frozen(arguments, memory)
         self.children: list[Visit] = []
+        self.lines: list[Line] = []
 
     def finish(self, arguments: Any, result: Any, module: Any, calls: int, order: int) -> None:
         self.after, self.last_order = Frozen((arguments, result), self._memory), order
-        self.state = Frozen(state_of(module), self._memory)
+        self.state, self.settings = Frozen(state_of(module), self._memory), settings_of(module)
         #: Its own number, and those of the calls within it.
         self.numbers = range(self.call.number, calls)
 
@@ -89,10 +91,12 @@ class Twin:
             self._run = None
         left = [number for child in run.waiting for number in child.numbers]
         owners = (name, *run.inlined)
-        differing = [x for x in self.differing if x.rpartition(".")[0] in owners]
-        hint = f"{differing[0]} holds other numbers than the reference's" if differing else ""
-        known: dict[str, Any] = {"covers": tuple(left), "device": device}
-        return [replace(x, seen=replace(x.seen, remark=x.seen.remark or hint, **known)) for x in run.found]
+        leads = [
+            f"{x} holds other numbers than the reference's" for x in self.differing if x.rpartition(".")[0] in owners
+        ]
+        leads = [*leads[:1], *differences(visit.settings, module, visit.lines, run.lines)]
+        known: dict[str, Any] = {"covers": tuple(left), "device": device, "leads": tuple(leads)}
+        return [replace(x, seen=replace(x.seen, **known)) for x in run.found]
 
 
 class _Run:
@@ -106,8 +110,10 @@ class _Run:
         #: The twin's modules that ran as part of this one.
         self.inlined: list[str] = []
         self.found: list[Observed] = []
+        self.lines: list[Line] = []
 
     def _saw_op(self, ran: Ran, results: list[View], gap: str) -> None:
+        self.lines += line_of(ran)
         self._tied_rows += 0 if gap else tied_rows(ran, self._held_in)
 
     @property
