@@ -84,8 +84,8 @@ class Watcher:
 
     def _enter(self, name: str, module: Any, args: Any, kwargs: Any) -> _Frame:
         parent, given = self._frames[-1] if self._frames else None, _near(by_name(module, args, kwargs))
-        self._passes += parent is None
-        call = ModuleCall(name, type(module).__name__, self._calls, self._passes - 1)
+        self._passes += not name
+        call = ModuleCall(name, type(module).__name__, self._calls, max(self._passes - 1, 0))
         self._calls += 1
         if parent and parent.scope:
             self._hand_over(parent, {f"{path} for {name}": x for path, x in given.items()}, may_be_blank=True)

@@ -38,8 +38,11 @@ def load_model(name: str, dtype: str | None, device: str, attention: str | None,
     transformers, trust = _transformers(), {"trust_remote_code": trust_remote_code}
     with _loading("model", name):
         config = transformers.AutoConfig.from_pretrained(name, **trust)
-        is_causal = any(x.endswith(("ForCausalLM", "LMHeadModel")) for x in config.architectures or ())
-        maker = transformers.AutoModelForCausalLM if is_causal else transformers.AutoModel
+        named = [*(config.architectures or ()), ""][0]
+        auto = transformers.AutoModelForCausalLM if named.endswith("ForCausalLM") else transformers.AutoModel
+        maker = getattr(transformers, named, auto)
+        if not (isinstance(maker, type) and issubclass(maker, transformers.PreTrainedModel)) or trust_remote_code:
+            maker = auto
         # Weights in any other format would be unpickled.
         chosen = {"dtype": dtype or "auto", "attn_implementation": attention, "use_safetensors": True}
         return maker.from_pretrained(name, **chosen, **trust).to(device).eval()
@@ -58,6 +61,8 @@ def tokenised(name: str, prompts: list[str], model: Any, *, trust_remote_code: b
         raise UsageError(f"the prompt has no tokens, by the tokenizer of {name!r}")
     if most and count > most:
         raise UsageError(f"the prompt has {count} tokens, and the model takes at most {most}")
+    if model.config.is_encoder_decoder:
+        inputs["decoder_input_ids"] = inputs["input_ids"][:, :1] * 0 + model.config.decoder_start_token_id
     return dict(inputs)
 
 

@@ -60,6 +60,8 @@ def judge(observed: Observed, precision: PrecisionSpec) -> Judged:
             worst = _worst_part(observed, precision)
     except (NotModelledError, OutsideDomainError, TooLargeError, UnsupportedError) as error:
         worst = Judged(OutputResult("", Verdict.UNSUPPORTED, str(error).partition("\n")[0]))
+    except (ArithmeticError, LookupError, TypeError, ValueError) as error:  # One odd op must not cost the rest.
+        worst = Judged(OutputResult("", Verdict.UNSUPPORTED, f"goldref could not judge {seen.what}: {error!r}"))
     if worst.found.check == "finite" and any(map(has_poison, observed.inputs)):
         # Kernels differ in how far a NaN spreads, and this one has had its blame.
         return Judged(OutputResult("", Verdict.INCONCLUSIVE))

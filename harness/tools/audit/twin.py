@@ -59,6 +59,7 @@ class Twin:
         self._modules = named_modules(twin)
         self._weights = {x.untyped_storage() for x in weights_of(twin) if is_plain(x)}
         self._has_other_attention = has_other_attention(model, twin)
+        self._devices = {x.device for x in twin.parameters()}
         self._run: _Run | None = None
 
     @contextmanager
@@ -76,7 +77,7 @@ class Twin:
         if (module := self._modules.get(name)) is None:
             return []
         self._run = run = _Run(visit, Memory(self._weights), [MASK] * self._has_other_attention, is_opaque)
-        devices: list[int] | None = [] if device == "cpu" else None
+        devices = [x for x in self._devices if x.type == device != "cpu"]
         try:
             with torch.random.fork_rng(devices, device_type=device), taking_any_mask(module, self._has_other_attention):
                 run.compare(module)
