@@ -115,7 +115,8 @@ def scales(factors: Mapping[str, float], output_factor: float) -> Procedure:
 
     def scales_exactly(trial: Trial, call: Call) -> None:
         scaled = call.with_(**{n: (call.wide(n) if n in call.tensors else call[n]) * f for n, f in factors.items()})
-        if call.dtype == "float16" or trial.subject.precision.activations is not None:
+        has_float16 = "float16" in (call.dtype, *trial.subject.calling.stored(call).values())
+        if has_float16 or trial.subject.precision.activations is not None:
             # Some of the intermediates are then subnormal, and round differently at each scale.
             trial.conforms(call)
             trial.conforms(scaled, context="after scaling by a power of two")

@@ -6,6 +6,7 @@ from contextlib import closing, contextmanager
 from importlib.machinery import PathFinder
 from typing import Any, TypedDict, Unpack
 
+from goldref.diagnosis.signature import require_declared
 from goldref.errors import UsageError, require_choice
 from goldref.judge.float_state import standard_floats
 from goldref.judge.subject import FILES, Subject
@@ -94,6 +95,7 @@ def loaded(
         is_unsaid = subject.framework == "numpy" and "framework" not in changes and not isinstance(kernel, Kernel)
         if is_unsaid and definition.framework != "numpy" and not _takes_its_arrays(subject):
             subject = load(framework=definition.framework)
+        require_declared(subject)
         yield subject
 
 

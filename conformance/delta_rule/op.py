@@ -14,6 +14,7 @@ from goldref.conformance.delta_rule.families import Sizes
 from goldref.conformance.delta_rule.scale_axes import SCALE_AXES
 from goldref.kernels.shapes import delta_rule_shape
 from goldref.ops.call import Call, Outputs
+from goldref.ops.calling import Scale, State
 from goldref.ops.op import Conventions, Op, OutputSpec, Plain
 from goldref.ops.scale_axis import ScaleAxis
 from goldref.ops.split import Split
@@ -41,6 +42,8 @@ class DeltaRule(Op):
         }
     )
     formula_conventions = ("heads", "epsilon")
+    states = (State("initial_state", "final_state", "state_dtype"),)
+    scale = Scale("scale", lambda call: call["q"].shape[-1] ** -0.5, multiplies="q")
     bit_probes = BIT_PROBES
     case_groups = GROUPS
     factors = FACTORS

@@ -12,6 +12,7 @@ from goldref.conformance.gdn_layer.factors import FACTORS
 from goldref.conformance.gdn_layer.families import Sizes
 from goldref.conformance.gdn_layer.scale_axes import SCALE_AXES
 from goldref.ops.call import Call, Outputs
+from goldref.ops.calling import State
 from goldref.ops.op import Conventions, Op, OutputSpec, Plain
 from goldref.ops.split import Split
 from goldref.reference import delta_rule, gdn_layer
@@ -46,6 +47,10 @@ class GdnLayer(Op):
         }
     )
     formula_conventions = ("epsilon",)
+    states = (
+        State("conv_state", "conv_state", "conv_state_dtype"),
+        State("recurrent_state", "recurrent_state", "state_dtype"),
+    )
     case_groups = GROUPS
     factors = FACTORS
     scale_axes = SCALE_AXES

@@ -41,7 +41,8 @@ class Tiles(SeparateRows):
     def cut(self, box: Box) -> Call:
         *batch, rows, columns = box
         a, b = (_matrices(self.call[name], batch) for name in "ab")
-        return self.call.unrounded(a=a[..., rows, :], b=b[..., columns, :] if self._is_quantised else b[..., columns])
+        cut = self.call.unrounded(a=a[..., rows, :], b=b[..., columns, :] if self._is_quantised else b[..., columns])
+        return cut.unrounded(bias=cut["bias"][columns]) if "bias" in cut.options else cut
 
     def pick(self, rows: Array) -> Call:
         return self.call.unrounded(a=self.call["a"][..., rows, :])
@@ -52,8 +53,8 @@ class Tiles(SeparateRows):
             terms = slice(start, start + _DEPTH)
             packed = slice(*(k * b.shape[-1] // self._depth for k in (terms.start, terms.stop)))
             part = call.unrounded(a=a[..., terms], b=b[..., packed] if self._is_quantised else b[..., terms, :])
-            total += self.reference(Arithmetic(), box, part)[0]
-        return (total,)
+            total += self.reference(Arithmetic(), box, part.without("bias"))[0]
+        return (total + call.wide("bias") if "bias" in call.options else total,)
 
 
 def _matrices(x: Array, batch: list[slice]) -> Array:

@@ -4,6 +4,7 @@ from types import MappingProxyType
 
 from goldref.conformance.blocks import GGUF_TYPES
 from goldref.conformance.matmul.benchmark import BENCHMARK
+from goldref.conformance.matmul.bias import with_bias
 from goldref.conformance.matmul.bit_probes import BIT_PROBES
 from goldref.conformance.matmul.blocks import Tiles
 from goldref.conformance.matmul.cases import GROUPS
@@ -21,8 +22,8 @@ from goldref.reference import matmul
 class Matmul(Op):
     name = "matmul"
     arrays = ("a", "b")
-    features = MappingProxyType({"quantization": None})
-    extensions = ("quantization",)
+    features = MappingProxyType({"quantization": None, "bias": None})
+    extensions = ("quantization", "bias")
     plain_options = MappingProxyType({"quantization": Plain(str)})
     open_options = MappingProxyType({"quantization": GGUF_TYPES})
     formula = matmul.matmul
@@ -31,7 +32,7 @@ class Matmul(Op):
     exact_form = "direct"
     needs_headroom = False
     bit_probes = BIT_PROBES
-    case_groups = (*GROUPS, quantised)
+    case_groups = (*GROUPS, quantised, with_bias)
     factors = FACTORS
     scale_axes = SCALE_AXES
     benchmark = BENCHMARK
@@ -39,6 +40,11 @@ class Matmul(Op):
     def sizes_of(self, call: Call) -> Sizes:
         shape = matmul_shape(call["a"], call["b"], call.options.get("quantization"))
         return Sizes(shape.m, shape.n, shape.k, call["a"].shape[:-2], call["b"].shape[:-2])
+
+    def validate(self, call: Call) -> None:
+        columns = self.sizes_of(call).N
+        if "bias" in call.options and call["bias"].shape != (columns,):
+            raise ValueError(f"bias has shape {list(call['bias'].shape)}; only [N] = [{columns}] is supported")
 
     def dtypes_of(self, name: str, call: Call) -> tuple[str, ...]:
         return super().dtypes_of(name, call) + ("uint8",) * ("quantization" in call.options)

@@ -64,6 +64,7 @@ class PagedAttention(Op):
     formula_conventions = ("values", "causality", "alignment", "heads")
     joint_conventions = ("index", "cache", "values", "causality", "lse_layout", "lse_base")
     concessions = ("empty_rows", "unused_slots")
+    scale, output_switch = SDPA.scale, SDPA.output_switch
     tied_sizes = SDPA.tied_sizes
     bit_probes = BIT_PROBES
     case_groups = GROUPS

@@ -1,5 +1,6 @@
 """Known ways to get attention wrong, as experiments for the diagnosis."""
 
+import math
 from collections.abc import Iterator
 
 import numpy as np
@@ -7,6 +8,9 @@ import numpy as np
 from goldref.conformance.sdpa.invariants import visible_keys
 from goldref.ops.call import Call, Outputs
 from goldref.ops.experiments import Experiment, Run
+from goldref.reference import sdpa
+from goldref.reference.arithmetic import Arithmetic
+from goldref.reference.formats import Array
 
 #: No kernel takes fewer keys than this in a block or a split.
 _STRETCH = 8
@@ -59,6 +63,30 @@ def misreadings(call: Call, outputs: Outputs, run: Run) -> Iterator[Experiment]:
     yield Experiment(
         "convention", "its output has the shape BHLD but is written as BLHD", call, (reordered, *outputs[1:])
     )
+
+
+class _KeepingPeaks(Arithmetic):
+    def peak(self, x: Array) -> Array:
+        self.peaks = super().peak(x)
+        return self.peaks
+
+
+def lse_misreadings(call: Call, outputs: Outputs, run: Run) -> Iterator[Experiment]:
+    if not call.options.get("return_lse"):
+        return
+    sdpa.sdpa(ar := _KeepingPeaks(), *call.arrays.values(), **call.options)
+    (out, lse), peak = outputs, ar.peaks[..., 0]
+    mended = {
+        "lacks the maximum that was subtracted from the scores": lse + peak,
+        "adds a logarithm in base 2 to a maximum in base e": peak + (lse - peak) * math.log(2),
+        "adds a logarithm in base e to a maximum in base 2": lse + peak * (1 - 1 / math.log(2)),
+    }
+    if call["scale"]:
+        mended["has the maximum of the scores before they are scaled"] = lse + peak * (1 - 1 / call["scale"])
+    if "sinks" in call.options:
+        mended["leaves out the sinks"] = np.logaddexp(lse, call.wide("sinks")[:, None])
+    for words, x in mended.items():
+        yield Experiment("convention", f"its LSE {words}", call, (out, x))
 
 
 def remedies(call: Call, outputs: Outputs, run: Run) -> Iterator[Experiment]:

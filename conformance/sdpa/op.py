@@ -1,5 +1,6 @@
 """sdpa, as the judge sees it."""
 
+from collections.abc import Mapping
 from types import MappingProxyType
 
 import numpy as np
@@ -16,6 +17,7 @@ from goldref.conformance.sdpa.invariants import visible_keys
 from goldref.conformance.sdpa.scale_axes import SCALE_AXES
 from goldref.kernels.shapes import sdpa_shape
 from goldref.ops.call import Call, Outputs
+from goldref.ops.calling import Scale
 from goldref.ops.op import Conventions, Op, OutputSpec, Plain, Tamed
 from goldref.ops.split import Split
 from goldref.reference import sdpa
@@ -58,12 +60,14 @@ class Sdpa(Op):
         }
     )
     formula_conventions = ("alignment", "heads", "empty_rows")
+    scale = Scale("scale", lambda call: call["q"].shape[-1] ** -0.5, multiplies="q")
+    output_switch = "return_lse"
     tied_sizes = MappingProxyType({"Dv": "D"})
     bit_probes = BIT_PROBES
     case_groups = GROUPS
     factors = FACTORS
     scale_axes = SCALE_AXES
-    misreadings = (hypotheses.misreadings,)
+    misreadings = (hypotheses.misreadings, hypotheses.lse_misreadings)
     remedies = (hypotheses.remedies,)
     benchmark = BENCHMARK
 
@@ -80,6 +84,12 @@ class Sdpa(Op):
         rows = call["q"].shape[:-1]
         out = OutputSpec("out", (*rows, call["v"].shape[-1]), call.dtype)
         return (out, OutputSpec("lse", rows, "float32")) if call.options.get("return_lse") else (out,)
+
+    def conventions_of(self, call: Call) -> Mapping[str, tuple[str, ...]]:
+        """Those of the LSE come first, since `empty_rows` would excuse more than a wrong LSE needs."""
+        of_lse = {name: self.conventions[name] for name in (*lse.CONVENTIONS, "lse_layout")}
+        others = {name: x for name, x in self.conventions.items() if name not in of_lse}
+        return of_lse | others if call.options.get("return_lse") else others
 
     def to_kernel(self, call: Call, conventions: Conventions) -> Call:
         if conventions.get("layout") == "BLHD":

@@ -6,6 +6,7 @@ import numpy as np
 
 from goldref.conformance.traced.cases import Aimer
 from goldref.conformance.traced.define import op
+from goldref.ops.calling import State
 from goldref.ops.case import Case
 from goldref.reference.formats import Array
 
@@ -40,3 +41,4 @@ OP = op(
     outputs=("out", "summed"),
     cases=_cases,
 )
+OP.states = (State("residual", "summed"),)

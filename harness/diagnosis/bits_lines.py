@@ -53,6 +53,7 @@ class Line:
             call = self.probe.build(Draw("probe", 0, self.context.dtype), self.sizes, placed)
         except IndexError:
             return None
+        call = self.context.subject.calling.adapted(call)
         return replace(call, layouts=dict.fromkeys(call.arrays, self.layout) if self.layout else {})
 
     def send(self, *terms: float, spread: int = 1) -> float | None:

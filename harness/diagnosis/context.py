@@ -109,6 +109,7 @@ class DiagnosisContext:
 
     def build(self, case: Case, reseed: int = 0) -> Call | None:
         """The inputs of a case that has been changed, or None if its family cannot make them at those sizes."""
+        case = self.subject.adapted(case)
         return self.subject.op.try_build(case, self.dtype, self.seed + reseed) if case.sizes.valid else None
 
     def run(self, call: Call | None) -> Outputs | None:

@@ -9,7 +9,7 @@ from typing import TypeVar
 
 import numpy as np
 
-from goldref.diagnosis import behaviour, flushing, magnitude, meaning, precision, shape, storage
+from goldref.diagnosis import behaviour, flushing, magnitude, meaning, precision, shape, signature, storage
 from goldref.diagnosis.context import Cause, DiagnosisContext, Failure
 from goldref.diagnosis.finding import Diagnosis
 from goldref.diagnosis.fp8_sums import fp8_sums
@@ -25,9 +25,15 @@ Found = TypeVar("Found")
 Diagnoser = Callable[[DiagnosisContext, Failure], Cause | None]
 
 #: These come first, and see the failure as it was: a result that is no function of its inputs cannot be reduced.
-_OF_HISTORY: tuple[Diagnoser, ...] = (behaviour.side_effect, behaviour.unrepeatable, behaviour.cached_by_shape)
+_OF_HISTORY: tuple[Diagnoser, ...] = (
+    signature.undeclared_signature,
+    behaviour.side_effect,
+    behaviour.unrepeatable,
+    behaviour.cached_by_shape,
+)
 #: The first to confirm a cause wins, so those whose evidence is hardest to come by accidentally go first.
 DIAGNOSERS: tuple[Diagnoser, ...] = (
+    signature.stale_buffer,
     behaviour.layout,
     meaning.another_op,
     meaning.convention,
@@ -54,7 +60,14 @@ DIAGNOSERS: tuple[Diagnoser, ...] = (
 #: For a failure whose budget would take minutes to draw again and again.
 _FRUGAL: tuple[Diagnoser, ...] = (behaviour.side_effect, shape.wraparound, behaviour.interface)
 #: For a kernel that cannot be called again.
-_FROM_OUTPUTS = (meaning.convention, meaning.ignored_option, meaning.misreading, fp8_sums, precision.same_errors)
+_FROM_OUTPUTS = (
+    signature.undeclared_signature,
+    meaning.convention,
+    meaning.ignored_option,
+    meaning.misreading,
+    fp8_sums,
+    precision.same_errors,
+)
 
 _ROUNDS, _ROUNDS_FROM_OUTPUTS = 6, 3
 _DEAD_ENDS = 3

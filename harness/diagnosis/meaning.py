@@ -26,7 +26,7 @@ _ALIKE = 16
 
 def _conventions_that_clear(context: DiagnosisContext, failure: Failure) -> Iterator[tuple[str, str, DiagnosisContext]]:
     op, declared = context.subject.op, context.subject.conventions
-    for name, choices in op.conventions.items():
+    for name, choices in op.conventions_of(failure.call).items():
         for choice in [x for x in choices if x != declared.get(name, choices[0]) and name not in op.concessions]:
             other = context.declaring(conventions=(conventions := {**declared, name: choice}))
             if not is_misfit(context, failure, conventions) and other.clears(failure):

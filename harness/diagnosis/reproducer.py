@@ -12,9 +12,11 @@ import numpy as np
 from goldref.diagnosis.context import Failure, varied
 from goldref.diagnosis.shrink import MOST_CALLS, Shrunk, shrink
 from goldref.errors import UsageError
+from goldref.judge.executor import Request
 from goldref.judge.layouts import place
 from goldref.judge.subject import Subject
 from goldref.ops.call import Call
+from goldref.ops.calling import OUT
 from goldref.reference.formats import FLOAT_FORMATS, NARROW_FLOATS, Array, widen
 
 _TRIES = 6
@@ -101,30 +103,35 @@ def reproduce(failures: Sequence[Failure]) -> str:
 def _script(shrunk: Shrunk) -> str:
     context, call = shrunk.context, shrunk.call
     subject, dialect = context.subject, _DIALECTS[context.subject.framework]
-    given, interface = subject.op.to_kernel(call, subject.conventions), subject.executor.interface
-    body = [line for name, x in given.tensors.items() for line in _array(subject, name, x, call.layouts.get(name))]
+    request, interface = subject.request(call), subject.executor.interface
+    given = request.call
+    body = [line for name, x in given.tensors.items() for line in _array(subject, name, x, given.layouts.get(name))]
     primals, cotangents = subject.op.differentiation(given)
-    options = given.without(*cotangents).options
+    options = given.without(*cotangents, *request.withheld).options
     keywords = {name: name if name in given.tensors else repr(x) for name, x in options.items()}
     keywords = {name: repr(subject.op.features[name]) for name in interface.unusual_defaults} | keywords
     positional, keywords = subject.op.signature.arrange({name: name for name in given.arrays} | keywords)
+    positional = [keywords.pop(OUT), *positional] if request.out_first else positional
     spelling = {ours: name for name, ours in subject.keywords.items()}
     words = (f"{spelling.get(name, name)}={_spelled(value)}" for name, value in keywords.items())
     arguments = ", ".join([*map(_spelled, positional), *words])
     names = ", ".join(spec.name for spec in subject.op.outputs(call))
-    calling = [f"{names} = kernel({arguments})"]
+    calling = [f"{names}{', _' * request.spare} = kernel({arguments})"]
+    if request.written:
+        calling = _calling_to_write(request, arguments)
     if subject.op.is_backward:
         used = [(index, name) for index, name in enumerate(cotangents) if name in given.options]
         returned = "".join(f"outputs[{index}], " if len(cotangents) > 1 else "outputs, " for index, _ in used)
         calling = [
             f"def forward({', '.join(primals)}):",
-            f"    outputs = kernel({arguments})",
+            f"    outputs = kernel({arguments}){'[0]' * request.spare}",
             f"    return ({returned.rstrip()})",
             f"primals, cotangents = ({', '.join(primals)},), ({', '.join(name for _, name in used)},)",
             f"({names},) = {dialect.backward}",
         ]
     if shrunk.check == "side-effect":
-        inputs = f"repr([{', '.join(dialect.as_list.format(name) for name in given.tensors)}])"
+        watched = [name for name in given.tensors if name not in request.written.values()]
+        inputs = f"repr([{', '.join(dialect.as_list.format(name) for name in watched)}])"
         body += [f"before = {inputs}", *calling, f'assert before == {inputs}, "the kernel changed an input"']
     else:
         body += [*calling, *_assertion(shrunk, dialect)]
@@ -136,6 +143,19 @@ def _script(shrunk: Shrunk) -> str:
     wrapped = (textwrap.fill(line, 116, subsequent_indent="    ") if line[-1] != '"' else line for line in body)
     text, main = textwrap.indent("\n".join(wrapped), "    "), _main(interface.import_path)
     return _SCRIPT.format(case=shrunk.case, dtype=call.dtype, imports=imports, body=text, main=main)
+
+
+def _calling_to_write(request: Request, arguments: str) -> list[str]:
+    """Beside the outputs that it does not write to its arguments, it may return those that it does."""
+    lines = [f"returned = kernel({arguments})", *(f"{x} = {y}" for x, y in request.written.items() if x != y)]
+    if others := [x.name for x in request.outputs if x.name not in request.written]:
+        written = ", ".join(request.written.values())
+        lines += [
+            "returned = returned if isinstance(returned, (tuple, list)) else [returned]",
+            f"returned = [x for x in returned if not any(x is y for y in (None, {written}))]",
+            f"({', '.join(others)},) = returned[:{len(others)}]",
+        ]
+    return lines
 
 
 def _spelled(argument: str | tuple[str, ...]) -> str:
@@ -186,7 +206,8 @@ def _assertion(shrunk: Shrunk, dialect: _Dialect) -> list[str]:
         if shrunk.check == "exact":
             return (output != target.format.round(target.exact)).any(axis=-1) * 2.0
         rows = np.linalg.norm(target.difference(output), axis=-1) / budget.rows
-        return np.where((np.isfinite(output) != target.finite).any(axis=-1), np.inf, rows)
+        lost = target.lost(output, exact_infinities=target.name in op.exact_infinities)
+        return np.where(lost.any(axis=-1), np.inf, rows)
 
     index = max(range(len(specs)), key=lambda i: (wrongness(i).max(), comparisons[i].ratio))
     (target, _, _, budget), rows = comparisons[index], wrongness(index)
@@ -198,6 +219,17 @@ def _assertion(shrunk: Shrunk, dialect: _Dialect) -> list[str]:
     lines = [f"got = {dialect.as_list.format(name)}", f"got = {picked}"]
     if op.interpret(call, outputs, conventions)[0].hints:
         lines.append("# Equal logits allow other answers too. This one is the nearest.")
+    if target.name in op.exact_infinities and not np.isnan(expected).any():
+        # A convention for such an output is a factor or a sign, which can be read off 1 and infinity.
+        unit, infinity = (
+            op.to_canonical(call, tuple(np.full(x.shape, value) for x in specs), conventions)[index].flat[0]
+            for value in (1.0, np.inf)
+        )
+        own = np.where(np.isinf(expected), expected * np.sign(infinity), expected / unit)
+        limit = (budget.rows[where] if where else budget.total) / unit
+        errors = "[0 if x == y else x - y for x, y in zip(got, expected)]"
+        check = f'assert math.hypot(*{errors}) <= {limit:.6g}, f"got {{got}}, expected {{expected}}"'
+        return [*lines, f"expected = ({_literal(own.tolist())})", check]
     if not np.isfinite(expected).all():
         return [*lines, 'assert not any(map(math.isfinite, got)), f"got {got}, expected NaN"']
     if shrunk.check == "exact":

@@ -5,6 +5,7 @@ from typing import NamedTuple
 
 import numpy as np
 
+from goldref.judge.calling import OUTPUT_DTYPE
 from goldref.judge.comparison import Comparison, describe_mismatch
 from goldref.judge.constants import DRAWS, HEADROOM
 from goldref.judge.draws import Draws
@@ -16,7 +17,7 @@ from goldref.judge.tiling import Tiling
 from goldref.judge.verdict import UnsupportedError, Verdict
 from goldref.ops.call import Call, Outputs, runs
 from goldref.reference.formats import FLOAT32, Array, widen
-from goldref.reference.precision import Precision
+from goldref.reference.precision import OUTPUT, Precision
 
 
 class OutputResult(NamedTuple):
@@ -161,7 +162,9 @@ def _failure(subject: Subject, call: Call, exact: Draws, output: str, check: str
     for site, trough in exact.troughs.items() if subject.precision.floors else ():
         if trough < (floor := subject.precision.floors.get(site.name, 0.0)):
             raise UnsupportedError(f"{site.name} falls to {trough:.3g}, below its declared floor of {floor:.3g}")
-    held = {site: x for site, x in exact.peaks.items() if x <= site.default_format(call.dtype).largest}
+    is_wide = OUTPUT_DTYPE in subject.calling.declared
+    formats = {x: FLOAT32 if is_wide and x.name == OUTPUT.name else x.default_format(call.dtype) for x in exact.peaks}
+    held = {site: x for site, x in exact.peaks.items() if x <= formats[site].largest}
     for site, peak in exact.peaks.items():
         if site not in held:
             if subject.op.outlives_overflow(call):

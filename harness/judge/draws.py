@@ -11,10 +11,11 @@ import numpy as np
 from goldref.judge.budget import Budget, Errors, Target
 from goldref.judge.constants import COMFORTABLE, DRAWS, FIRST_DRAWS, HOPELESS, MARGIN, ROUND
 from goldref.judge.subject import Subject
+from goldref.ops.call import Call
 from goldref.reference.admitted import admitted
 from goldref.reference.arithmetic import Arithmetic, PeakArithmetic, TroughArithmetic
 from goldref.reference.formats import Array
-from goldref.reference.precision import Site
+from goldref.reference.precision import Role, Site
 
 Found = TypeVar("Found")
 
@@ -28,10 +29,13 @@ class Draws(ABC):
     #: Whether a draw that is yet to come may dwarf the others, so that no error fails early.
     has_rare_errors = False
 
-    def __init__(self, subject: Subject, dtype: str, targets: list[Target]) -> None:
-        self.targets, self._dtype = targets, dtype
+    def __init__(self, subject: Subject, call: Call, targets: list[Target]) -> None:
+        self.targets, self._dtype = targets, call.dtype
+        self._stored = {
+            name: Site(f"stored {name}", Role.OUTPUT, dtype=x) for name, x in subject.calling.stored(call).items()
+        }
         self._forms = (subject.form,) if subject.form else subject.op.forms
-        self._series = admitted(subject.precision, dtype, narrow=subject.op.has_narrow_operands)
+        self._series = admitted(subject.precision, call.dtype, narrow=subject.op.has_narrow_operands)
         floors = [target.floor() for target in targets]
         #: For each series and target, the errors of the target's own rounding, and then those of each draw.
         self._honest = [[[floor] for floor in floors] for _ in self._series]
@@ -39,6 +43,12 @@ class Draws(ABC):
     @abstractmethod
     def _measured(self, ar: Arithmetic, form: str | None = None) -> dict[str, Array]:
         """What the formula gives for each target, by name."""
+
+    def _as_stored(self, ar: Arithmetic, form: str | None = None) -> dict[str, Array]:
+        """The same in the dtypes that the kernel declares. Each has a site of its own, which nothing else can name."""
+        measured = self._measured(ar, form).items()
+        with np.errstate(all="ignore"):
+            return {name: ar.store(self._stored[name], x) if name in self._stored else x for name, x in measured}
 
     def _drawn(self, series: int, draws: int) -> list[list[Errors]]:
         """For each target, the errors in one series' share of `draws` draws, however many have been made."""
@@ -49,7 +59,7 @@ class Draws(ABC):
             # Numbered so that each form meets both orders of summation.
             rounds, position = divmod(draw, len(self._forms))
             number = 2 * draw + (rounds + position) % 2
-            outputs = self._measured(arithmetic(precision, self._dtype, number), form)
+            outputs = self._as_stored(arithmetic(precision, self._dtype, number), form)
             for target, honest in zip(self.targets, made, strict=True):
                 honest.append(target.errors(outputs[target.name]))
         return [honest[: share + 1] for honest in made]
@@ -89,7 +99,7 @@ class Draws(ABC):
     def peaks(self) -> dict[Site, float]:
         """The largest exact magnitude at each site."""
         ar = PeakArithmetic()
-        self._measured(ar)
+        self._as_stored(ar)
         return ar.peaks
 
     @cached_property

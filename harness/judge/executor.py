@@ -1,9 +1,10 @@
 """The one way to reach a kernel, wherever it runs: in this process, in another, or long ago with files for answers."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
+from types import MappingProxyType
 from typing import NamedTuple
 
 from goldref.kernels.backend import Device
@@ -24,12 +25,20 @@ class Interface:
         own_keywords: Its keywords that the op does not know.
         unusual_defaults: The features whose default in its signature is not the op's.
         import_path: Its module and its name there, if a script can import it.
+        buffers: The ways in which it can take a buffer for its output. If it `needs_buffer`, it must.
+        lacks: The op's omittable option, if it cannot be called with that. If it `can_omit`, it can be without.
+        misfit: Why it cannot be called with the op's own signature, if it cannot.
     """
 
     features: tuple[str, ...]
     own_keywords: tuple[str, ...] = ()
     unusual_defaults: tuple[str, ...] = ()
     import_path: tuple[str, str] | None = None
+    buffers: tuple[str, ...] = ()
+    needs_buffer: bool = False
+    lacks: str = ""
+    can_omit: bool = False
+    misfit: str = ""
 
 
 class Request(NamedTuple):
@@ -40,6 +49,10 @@ class Request(NamedTuple):
         hold: Whether to keep the kernel's own arguments and outputs, for `reread` and `time`.
         writable: The arguments that the kernel may change.
         primals, cotangents: The arguments whose gradients are wanted, and the option that weighs each of its outputs.
+        written: By output, the argument that the kernel writes it to.
+        out_first: Whether the output's buffer goes before the arrays, and not by keyword.
+        spare: How many more outputs it returns, which nobody asked for.
+        withheld: The options that it has built in, and so is not given.
     """
 
     call: Call
@@ -49,6 +62,10 @@ class Request(NamedTuple):
     primals: tuple[str, ...] = ()
     cotangents: tuple[str, ...] = ()
     writable: tuple[str, ...] = ()
+    written: Mapping[str, str] = MappingProxyType({})
+    out_first: bool = False
+    spare: int = 0
+    withheld: tuple[str, ...] = ()
 
 
 class GaveUpError(Exception):

@@ -39,12 +39,9 @@ class Expectation(Draws):
         self._disk = None if observe and "<" in observe.__qualname__ else disk_cache()
         stored = (self._disk and self._disk.get(self._key)) or {}
         exact = _stored_exact(stored) or self._named(golden or self._run(Arithmetic()))
-        dtypes = {spec.name: spec.dtype for spec in self._op.outputs(call)}
-        targets = [
-            Target(name, x, subject.precision.site_format(OUTPUT, dtypes.get(name, call.dtype)))
-            for name, x in exact.items()
-        ]
-        super().__init__(subject, call.dtype, targets)
+        formats, observed = subject.formats(call), subject.precision.site_format(OUTPUT, call.dtype)
+        targets = [Target(name, x, formats.get(name, observed)) for name, x in exact.items()]
+        super().__init__(subject, call, targets)
         for series, honest in enumerate(self._honest if stored else ()):
             honest[:] = [_stored_errors(stored, f"{series} {target.name}") for target in self.targets]
         self._stored_draws = self._draws

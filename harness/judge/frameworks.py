@@ -23,6 +23,8 @@ class Framework:
 
     #: Whether its arrays can be strided views, it takes gradients, and the platform itself flushes float32 subnormals.
     has_views = True
+    #: Whether a kernel can write to an array that it is given.
+    is_mutable = True
     differentiates = False
     flushes_subnormals = False
     array_type: Any = (np.ndarray, np.generic)  # A whole sum is a scalar.
@@ -118,6 +120,7 @@ class Torch(Framework):
 
 class Jax(Framework):
     has_views = False
+    is_mutable = False
     differentiates = True
     flushes_subnormals = True  # XLA does, on CPUs and TPUs, and a kernel cannot ask it not to.
 
@@ -140,6 +143,7 @@ class Jax(Framework):
 
 
 class Mlx(Framework):
+    is_mutable = False
     differentiates = True
 
     def __init__(self, device: str | None) -> None:

@@ -33,7 +33,7 @@ class _Picked(Draws):
     def __init__(self, subject: Subject, pick: Pick, whole: Target, indices: Array) -> None:
         self._subject, self._pick, self._whole = subject, pick, whole
         self._choose(indices)
-        super().__init__(subject, self._call.dtype, self.targets)
+        super().__init__(subject, self._call, self.targets)
 
     def _choose(self, indices: Array) -> None:
         self.indices, self._call = indices, self._pick(indices)

@@ -15,7 +15,6 @@ from goldref.ops.call import Call, Outputs
 from goldref.ops.split import Box, Region
 from goldref.reference.arithmetic import Arithmetic
 from goldref.reference.formats import Array, widen
-from goldref.reference.precision import OUTPUT
 
 #: The outputs of a part, in an arithmetic and a form.
 Run = Callable[[Arithmetic, str | None], Outputs]
@@ -27,14 +26,14 @@ def flat(arrays: Sequence[Array]) -> Array:
 
 def targets_of(subject: Subject, tiling: Tiling, exact: Sequence[Outputs]) -> list[Target]:
     """For each output, its parts end to end, with their rows in pieces."""
-    targets = []
+    targets, formats = [], subject.formats(tiling.split.call)
     for spec, *arrays in zip(subject.op.outputs(tiling.split.call), *exact, strict=True):
         bases = np.cumsum([0, *(x.size for x in arrays[:-1])])
         pieces = [
             np.arange(base, base + x.size, x.shape[-1])[:, None] + starts(x.shape[-1], tiling.piece)
             for base, x in zip(bases, arrays, strict=True)
         ]
-        targets.append(Target(spec.name, flat(arrays), subject.precision.site_format(OUTPUT, spec.dtype), flat(pieces)))
+        targets.append(Target(spec.name, flat(arrays), formats[spec.name], flat(pieces)))
     return targets
 
 
@@ -69,7 +68,7 @@ class Parts(Draws):
         targets = targets_of(subject, tiling, [run(Arithmetic(), None) for run in runs])
         self._names = [target.name for target in targets]
         # A box may have none of an output, such as the final state.
-        super().__init__(subject, tiling.split.call.dtype, [target for target in targets if target.exact.size])
+        super().__init__(subject, tiling.split.call, [target for target in targets if target.exact.size])
 
     def _measured(self, ar: Arithmetic, form: str | None = None) -> dict[str, Array]:
         return dict(zip(self._names, map(flat, zip(*(run(ar, form) for run in self._runs), strict=True)), strict=True))

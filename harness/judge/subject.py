@@ -1,5 +1,6 @@
 """A kernel under judgement: its declarations, checked, and the one way in which it is called."""
 
+import math
 import re
 from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
@@ -7,6 +8,7 @@ from functools import cached_property
 from typing import Any
 
 from goldref.errors import UsageError, require_choice
+from goldref.judge.calling import OUTPUT_DTYPE, Calling, require_convention
 from goldref.judge.executor import Executor, Request
 from goldref.judge.frameworks import FRAMEWORKS, Framework
 from goldref.judge.verdict import FailureError, UnsupportedError
@@ -16,8 +18,8 @@ from goldref.ops.choices import values_in
 from goldref.ops.limits import Limits, LimitsSpec
 from goldref.ops.op import Conventions, Op
 from goldref.ops.registry import load_gradients
-from goldref.reference.formats import DTYPES, widen
-from goldref.reference.precision import Precision, PrecisionSpec
+from goldref.reference.formats import DTYPES, Format, widen
+from goldref.reference.precision import OUTPUT, Precision, PrecisionSpec
 
 #: In place of a framework, for a program that takes and returns tensor files.
 FILES = "files"
@@ -34,6 +36,7 @@ class Subject:
     Attributes:
         op: The op, or for the kernel's backward pass its gradients.
         caveats: What a reader of its results must know first.
+        fill: What an output's buffer holds when the kernel gets it.
     """
 
     op: Op
@@ -51,19 +54,35 @@ class Subject:
     quick_cases: str = ".*"
     differentiable: bool = False
     caveats: tuple[str, ...] = ()
+    fill: float = math.nan
 
     def __post_init__(self) -> None:
         op = self.op
         if not isinstance(self.conventions, Mapping):
             raise UsageError('give `conventions` as a dict, such as {"alignment": "top-left"}')
         for name, choice in self.conventions.items():
-            require_choice(f"{op.name} convention", name, op.conventions)
-            require_choice(name, choice, op.conventions[name])
+            require_convention(op, name, choice)
+        self._require_callable_so()
         for site in (*self.precision.sites, *self.precision.ceilings, *self.precision.floors):
             require_choice(f"{op.name} site", site, [site.name for site in op.sites])
         if self.form is not None:
             require_choice(f"{op.name} form", self.form, op.forms)
         _ = self.size_limits, self.listed
+
+    def _require_callable_so(self) -> None:
+        calling, switch = self.calling, self.op.output_switch
+        if self.framework == FILES and (names := calling.writes + [switch] * calling.always_switches):
+            raise UsageError(
+                f"the convention {names[0]} is for a Python function; a program writes the files asked for"
+            )
+        if calling.writes and not self._framework.is_mutable and self.executor.is_live:
+            raise UsageError(
+                f"{self.framework} arrays cannot be written to; leave out the convention {calling.writes[0]}"
+            )
+
+    @cached_property
+    def calling(self) -> Calling:
+        return Calling(self.op, self.conventions)
 
     def interpret(self, call: Call, outputs: Outputs) -> tuple[Call, Outputs]:
         """Where several answers are right, settle on the one that the kernel gave."""
@@ -85,6 +104,7 @@ class Subject:
         if not self._framework.differentiates:
             able = ", ".join(name for name, framework in FRAMEWORKS.items() if framework.differentiates)
             raise UsageError(f"{self.framework} cannot differentiate {self.name}; gradients need one of {able}.")
+        self.calling.require_differentiable()
         return replace(self, op=gradients)
 
     @property
@@ -101,7 +121,17 @@ class Subject:
             declared = Precision.of(self.declared)
         except (AttributeError, TypeError, ValueError) as error:
             raise UsageError(f"precision={self.declared!r}: {error}") from error
+        if OUTPUT_DTYPE in self.calling.declared:
+            declared = Precision.of([Precision(sites={OUTPUT.name: "float32"}), declared])
         return Precision.of([declared, "flush-subnormals"]) if self._framework.flushes_subnormals else declared
+
+    def formats(self, call: Call) -> dict[str, Format]:
+        """By name, the format that each output is rounded to."""
+        stored, plain = self.calling.stored(call), replace(self.precision, sites={})
+        return {
+            name: (plain if name in stored else self.precision).site_format(OUTPUT, stored.get(name, dtype))
+            for name, _, dtype in self.calling.retyped(self.op.outputs(call), call.dtype)
+        }
 
     @cached_property
     def size_limits(self) -> Limits:
@@ -119,9 +149,18 @@ class Subject:
         return core | {name: x.listed(name, self.limits[name]) for name, x in options if name in self.limits}
 
     def fitted(self, case: Case) -> Case:
+        return self.adapted(self.within_limits(case))
+
+    def within_limits(self, case: Case) -> Case:
         """`case` at the nearest sizes that the kernel takes, or else as it is, and then it is unsupported."""
         sizes = self.size_limits.fit(case.sizes) if self.size_limits and case.sizes else None
         return case if sizes in (None, case.sizes) else replace(case, sizes=sizes, golden=False, refitted=True)
+
+    def adapted(self, case: Case) -> Case:
+        """`case` with the scale and the states that the kernel's signature takes."""
+        if self.calling.adapts:
+            return replace(case, adapt=self.calling.adapted)
+        return replace(case, adapt=None) if case.adapt else case
 
     @property
     def declarations(self) -> str:
@@ -132,7 +171,8 @@ class Subject:
         return ", ".join(f"{name} {value}" for name, value in declared.items() if value is not None)
 
     def supports(self, feature: str) -> bool:
-        return feature in self.executor.interface.features
+        is_built_in = feature == self.op.output_switch and self.calling.always_switches
+        return is_built_in or feature in self.executor.interface.features
 
     def takes_on(self, case: Case) -> bool:
         """False if the case is about an extension that it does not name, or arrays in a format that it does not list.
@@ -160,6 +200,7 @@ class Subject:
                 raise UnsupportedError(f"its limits do not list this {name}", name, others)
         if self.size_limits and (limit := self.size_limits.broken_by(self.op.sizes_of(call))):
             raise UnsupportedError(f"the case cannot keep its limit: {limit}")
+        self.calling.require_support(call)
         if reason := self.op.outside_domain(call):
             raise UnsupportedError(reason)
         if call.layouts and in_files:
@@ -173,24 +214,32 @@ class Subject:
         `renamed` holds options that the kernel is to get in place of the call's, and that the op need not know.
         """
         self.require_support(call)
-        op, specs = self.op, self.op.kernel_outputs(call, self.conventions)
-        given = op.to_kernel(call.with_(**renamed) if renamed else call, self.conventions)
+        op, request = self.op, self.request(call, renamed)._replace(hold=hold)
         try:
-            outputs = self._answer(call, Request(given, specs, op.is_backward, hold, *op.differentiation(given)))
+            outputs = self._answer(call, request)
         except FailureError as failure:
             if failure.check == "exception" and (reason := op.rejection(call)):
                 raise UnsupportedError(reason) from None
             failure.call = call
             raise
-        for x, spec in zip(outputs, specs, strict=True):
+        for x, spec in zip(outputs, request.outputs, strict=True):
             if x.shape != spec.shape:
                 layouts = " or declare its layout in `conventions`" if op.conventions else ""
                 message = f"{spec.name} has shape {list(x.shape)}; return {list(spec.shape)}{layouts}"
                 raise FailureError("shape", message, call)
-            if x.dtype.name != spec.dtype and not op.may_return(call, spec, x.dtype.name):
+            if x.dtype.name != spec.dtype and (self.calling.casts or not op.may_return(call, spec, x.dtype.name)):
                 message = f"{spec.name} is {x.dtype.name}; cast it to {spec.dtype}"
+                if convention := self.calling.dtype_convention(request.outputs, spec, x.dtype.name):
+                    message += f", or declare the convention {convention}={x.dtype.name}"
                 raise FailureError("dtype", message, call, returned=x.dtype.name, wanted=spec.dtype)
         return self._canonical(call, outputs)
+
+    def request(self, call: Call, renamed: Mapping[str, Any] | None = None) -> Request:
+        """The call as the kernel gets it."""
+        given = self.op.to_kernel(call.with_(**renamed) if renamed else call, self.conventions)
+        request = self.calling.request(call, given, self.executor.interface, fill=self.fill, has_views=self.has_views)
+        primals, cotangents = self.op.differentiation(given)
+        return request._replace(backward=self.op.is_backward, primals=primals, cotangents=cotangents)
 
     def _answer(self, call: Call, request: Request) -> Outputs:
         try:

@@ -45,6 +45,8 @@ class Trial:
     mode: Mode = Mode.VERDICT
     #: The stored exact outputs of the case's own call.
     golden: Outputs | None = None
+    #: The calls since the last check.
+    _unchecked: int = 0
 
     @property
     def case(self) -> Case:
@@ -67,6 +69,7 @@ class Trial:
         """The kernel's outputs. If it is to `hold` them, `subject.reread` shows what later calls did to them."""
         outputs = self.subject.run(call, hold=hold)
         self.record.calls.append((call, outputs))
+        self._unchecked += 1
         return outputs
 
     def conforms(
@@ -74,6 +77,12 @@ class Trial:
     ) -> Outputs:
         """The outputs, from the kernel unless they are given, are finite and within the budget of `call`."""
         Tiling(self.subject.op, call, self.subject.conventions).require_affordable()
+        if outputs is not None and self.subject.calling.narrows_state and self._unchecked > 1:
+            # The state was rounded between these calls, which the budget of one whole call does not allow for.
+            pieces, self._unchecked = self.record.calls[-self._unchecked :], 0
+            for number, piece in enumerate(pieces, 1):
+                self.conforms(*piece, context=f"{context}, in call {number} of {len(pieces)}")
+            return outputs
         given = self.run(call) if outputs is None else outputs
         # One hopeless output ends the draws, so a verdict on each needs a comparison of each.
         names = self._names(call) if self.mode is Mode.EACH_OUTPUT and not observe else [None]
@@ -130,6 +139,7 @@ class Trial:
 
     def _write(self, check: Check, results: Iterable[OutputResult]) -> None:
         self.record.checks.append(check)
+        self._unchecked = 0
         for found in () if self.mode is Mode.DRY_RUN else results:
             found = found._replace(message=f"{check.context}: " * bool(check.context) + found.message)
             check.results.append(found)
@@ -138,10 +148,14 @@ class Trial:
 
 
 def _built(subject: Subject, case: Case, dtype: str, seed: int) -> tuple[Case, Call]:
+    plain = replace(case, adapt=None) if case.adapt else case
+    fitted = subject.within_limits(plain)
     # Some families need their own sizes. The case is then unsupported.
-    if (fitted := subject.fitted(case)) is not case and (call := subject.op.try_build(fitted, dtype, seed)):
-        return fitted, call
-    return case, case.build(dtype, seed)
+    if fitted is plain or not (call := subject.op.try_build(fitted, dtype, seed)):
+        fitted, call = plain, plain.build(dtype, seed)
+    if subject.calling.adapts and (adapted := subject.calling.adapted(call)) is not call:
+        return replace(fitted, golden=False, refitted=True), adapted
+    return fitted, call
 
 
 @standard_floats()

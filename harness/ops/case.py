@@ -62,6 +62,7 @@ class Case:
         refitted: Whether it has been moved from the sizes that its procedure was written for.
         is_shape_variant: Whether it is another case at other sizes, which an emulator's quick tier leaves out.
         levels: Of a generated case, by factor, those that are not plain.
+        adapt: Makes its call one that a kernel's declared signature takes.
     """
 
     op: str
@@ -78,6 +79,7 @@ class Case:
     refitted: bool = False
     is_shape_variant: bool = False
     levels: Mapping[str, str] = field(default_factory=dict)
+    adapt: Callable[[Call], Call] | None = None
 
     @property
     def id(self) -> str:
@@ -97,7 +99,8 @@ class Case:
     def build(self, dtype: str, seed: int) -> Call:
         draw = Draw(self.id, 0 if self.golden else seed, dtype, self.options)
         call = self.family(draw, self.sizes)
-        return call.with_(**{name: x(draw, self.sizes) if callable(x) else x for name, x in self.options.items()})
+        call = call.with_(**{name: x(draw, self.sizes) if callable(x) else x for name, x in self.options.items()})
+        return self.adapt(call) if self.adapt else call
 
     def resized(self, **sizes: Any) -> "Case":
         return replace(self, sizes=self.sizes._replace(**sizes), golden=False)

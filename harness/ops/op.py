@@ -18,6 +18,7 @@ import numpy as np
 from goldref.errors import require_choice
 from goldref.ops.benchmark import Benchmark
 from goldref.ops.call import Call, Outputs
+from goldref.ops.calling import Scale, State
 from goldref.ops.case import TIERS, Case, Sizes, includes
 from goldref.ops.choices import Choices
 from goldref.ops.crossing import Crossing
@@ -27,7 +28,7 @@ from goldref.ops.scale_axis import ScaleAxis, scaling
 from goldref.ops.signature import Signature
 from goldref.ops.split import Split
 from goldref.reference.arithmetic import Arithmetic
-from goldref.reference.formats import Array
+from goldref.reference.formats import DTYPES, Array
 from goldref.reference.precision import Precision, Site
 
 if TYPE_CHECKING:
@@ -110,6 +111,12 @@ class Op(ABC):
     joint_conventions: tuple[str, ...] = ()
     #: Those that only excuse a fault. The op's hypotheses name the fault, so the diagnosis does not try them.
     concessions: tuple[str, ...] = ()
+
+    #: For the conventions of calling, which every op has: the arrays that a kernel may update in place, the number
+    #: that it may have built in, and the feature that asks for one more output, which it may always return.
+    states: tuple[State, ...] = ()
+    scale: Scale | None = None
+    output_switch: str = ""
 
     #: Sizes that equal another where a case gives 0, and for a kernel that limits only that other.
     tied_sizes: Mapping[str, str] = _NONE
@@ -194,6 +201,8 @@ class Op(ABC):
         """Those that this array of a user's call may have."""
         if name in self.index_arrays:
             return ("int32", "int64")
+        if any(name == x.option and x.dtype_convention for x in self.states):
+            return tuple(DTYPES)
         return (call.dtype, "float32") if name in (*self.float32_arrays, *call.options) else (call.dtype,)
 
     def kernel_arrays(self, conventions: Conventions) -> tuple[str, ...]:
@@ -203,6 +212,10 @@ class Op(ABC):
     def implied_limits(self, conventions: Conventions) -> Mapping[str, Any]:
         """The sizes that these conventions fix."""
         return _NONE
+
+    def conventions_of(self, call: Call) -> Mapping[str, tuple[str, ...]]:
+        """Those of `conventions` that may bear on this call."""
+        return self.conventions
 
     def from_kernel_call(self, call: Call, conventions: Conventions) -> Call:
         """The inverse of `to_kernel`. An exchange of two axes or of two arguments undoes itself."""
@@ -327,4 +340,6 @@ class Op(ABC):
 
     @property
     def signature(self) -> Signature:
-        return Signature(self.name, self.arrays, self.required, dict(self.features), self.extensions)
+        options = (self.required, dict(self.features), self.extensions)
+        omittable = self.scale.option if self.scale else self.dtype_option or ""
+        return Signature(self.name, self.arrays, *options, omittable=omittable, output_switch=self.output_switch)

@@ -4,10 +4,12 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field
 from typing import Any
 
+from goldref.ops.calling import OUT
+
 
 @dataclass(frozen=True)
 class Signature:
-    """`Op` describes `required`, `features` and `extensions`.
+    """`Op` describes `required`, `features`, `extensions` and `output_switch`.
 
     Attributes:
         bundles: The arguments that are tuples of arrays, with the names of those arrays.
@@ -15,6 +17,7 @@ class Signature:
         output_keys: The order of the outputs, for a kernel that returns them as a dict. jax.jit sorts one.
         variants: The other lists of positional arguments that a convention may ask for, the longer ones first.
         problem: For the op of a problem file, what it takes to make a kernel of an answer.
+        omittable: The required option that a convention of calling lets a kernel go without.
     """
 
     name: str
@@ -27,6 +30,13 @@ class Signature:
     output_keys: tuple[str, ...] = ()
     problem: Mapping[str, Any] = field(default_factory=dict)
     variants: tuple[tuple[str, ...], ...] = ()
+    omittable: str = ""
+    output_switch: str = ""
+
+    @property
+    def may_take_out(self) -> bool:
+        """Whether the name of an output's buffer is free. A problem file has a way of its own to pass one."""
+        return not self.problem and OUT not in (*self.positional, *self.required, *self.features)
 
     def arrange(self, arguments: Mapping[str, Any]) -> tuple[list[Any], dict[str, Any]]:
         """A call's arrays and options, as those that go by position and those that go by keyword."""

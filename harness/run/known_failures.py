@@ -16,6 +16,7 @@ from packaging.specifiers import InvalidSpecifier, SpecifierSet
 from goldref.diagnosis.finding import KINDS
 from goldref.errors import UsageError, require_choice
 from goldref.files import parsed
+from goldref.judge.calling import require_convention
 from goldref.judge.verdict import CHECKS, Result, Verdict
 from goldref.ops.call import Call
 from goldref.ops.condition import Condition
@@ -77,8 +78,7 @@ class KnownFailure:
             op = load_op(self.op)
             self.meets(op, [])
             for name, choice in (self.conventions or {}).items():
-                require_choice(f"{op.name} convention", name, op.conventions)
-                require_choice(name, choice, op.conventions[name])
+                require_convention(op, name, choice)
 
     @cached_property
     def is_in_range(self) -> bool:

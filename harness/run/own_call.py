@@ -43,7 +43,9 @@ def named_arguments(
         require_choice(f"{op.name} argument", name, [*arrays, *op.required, *op.features])
     arguments = {name: x for name, x in {**inputs, **options}.items() if x is not None or name in op.takes_none}
     if lacking := [name for name in (*arrays, *op.required) if name not in arguments]:
-        raise UsageError(f"{', '.join(lacking)} must be given; the op is {signature}")
+        scale = op.scale.option if op.scale else ""
+        hint = f". For a kernel with no {scale}, declare the convention {scale}=fixed" * (scale in lacking)
+        raise UsageError(f"{', '.join(lacking)} must be given; the op is {signature}{hint}")
     return arguments
 
 

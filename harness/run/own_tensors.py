@@ -27,6 +27,7 @@ from goldref.run.runner import Runner
 
 #: The search for a cause costs some ten judgements, so it is left out beyond so many multiply-adds.
 _DIAGNOSED_WORK = 5e8
+_COPY_FIRST = "{} is the same memory as an output; give a copy that was made before the kernel wrote to it"
 
 
 class OneAnswer(Executor):
@@ -46,7 +47,7 @@ class OneAnswer(Executor):
 def _case_of(subject: Subject, call: Call) -> Case:
     """That of the one call which the subject has answered."""
     assert isinstance(subject.executor, OneAnswer)
-    subject.executor.fingerprint = subject.op.to_kernel(call, subject.conventions).fingerprint
+    subject.executor.fingerprint = subject.request(call).call.fingerprint
     return Case(subject.op.name, "these-inputs", "ordinary", lambda draw, sizes: call, subject.op.sizes_of(call))
 
 
@@ -56,6 +57,29 @@ def context_of(subject: Subject, call: Call, result: Result) -> DiagnosisContext
     if case.work > _DIAGNOSED_WORK or Tiling(subject.op, call, subject.conventions).is_large:
         return None
     return DiagnosisContext(subject, call.dtype, 0, [replace(result, case_id=case.id)], [case])
+
+
+def _overwritten(call: Call, outputs: Outputs) -> str:
+    """The arguments that are the very memory of an output."""
+    starts = {x.ctypes.data for x in outputs}
+    return ", ".join(name for name, x in call.tensors.items() if x.ctypes.data in starts)
+
+
+def _call_of(
+    program: Subject, inputs: Mapping[str, Any] | Sequence[Any], options: Mapping[str, Any], outputs: Outputs
+) -> Call:
+    """With the options that the kernel has built in, and so was not given."""
+    op, calling, scale = program.op, program.calling, program.calling.fixed_scale
+    named = {*options, *(inputs if isinstance(inputs, Mapping) else ())}
+    lacks_scale = scale and scale not in named
+    implied: dict[str, Any] = {scale: 1.0} if lacks_scale else {}
+    if calling.always_switches and op.output_switch not in named:
+        implied[op.output_switch] = len(outputs) > 1
+    arguments = named_arguments(op, inputs, {**implied, **options}, program.conventions)
+    call = canonical_call(op, arguments, program.conventions)
+    if calling.writes and (overwritten := _overwritten(call, outputs)):
+        raise UsageError(_COPY_FIRST.format(overwritten))
+    return call.with_(**calling.built_in(call)) if lacks_scale else call
 
 
 @standard_floats()
@@ -93,19 +117,24 @@ def assert_conforms(
     for name in keywords:
         require_choice("keyword", name, [*option_names, *DECLARED, "framework", "device"])
     options = {name: keywords.pop(name) for name in option_names if name in keywords}
-
     outputs = flattened(definition.signature.ordered(output))
     frameworks = {framework_of(x) for x in outputs}
     if None in frameworks or len(frameworks) != 1:
         found = ", ".join(type(x).__name__ for x in outputs)
         raise UsageError(f"the output is ({found}); give arrays of one of numpy, torch, jax or mlx")
-    answer = OneAnswer(definition, tuple(as_numpy("the output", x) for x in outputs))
+    results = tuple(as_numpy("the output", x) for x in outputs)
+    answer = OneAnswer(definition, results)
     program = Subject(definition, answer, "output", frameworks.pop() or "").declaring_as(keywords)
-    arguments = named_arguments(definition, inputs, options, program.conventions)
-    call = canonical_call(definition, arguments, program.conventions)
+    call = _call_of(program, inputs, options, results)
+    # The call has been made, so it no longer matters where its outputs were written.
+    made = (*program.calling.writes, definition.output_switch)
+    program = program.declaring(conventions={x: y for x, y in program.conventions.items() if x not in made})
     wanted = definition.kernel_outputs(call, program.conventions)
     if len(outputs) != len(wanted):
-        raise UsageError(f"{op} returns ({', '.join(x.name for x in wanted)}); give those, not {len(outputs)} arrays")
+        is_unasked = definition.output_switch and len(outputs) > len(wanted)
+        hint = f", or pass {definition.output_switch}=True" if is_unasked else ""
+        names = ", ".join(x.name for x in wanted)
+        raise UsageError(f"{op} returns ({names}); give those, not {len(outputs)} arrays{hint}")
     for spec, x in zip(wanted, outputs, strict=True):
         if tuple(x.shape) != spec.shape:
             layouts = ", unless `conventions` declares another layout" if definition.conventions else ""
@@ -121,6 +150,8 @@ def assert_conforms(
     lines = [f"{op} in {call.dtype}: {lead}{result.message}", f"declared: {program.declarations}"]
     if wanted != definition.outputs(call):
         lines.append("shapes and indices here are in the op's canonical layout")
+    if overwritten := _overwritten(call, results):
+        lines.append(_COPY_FIRST.format(overwritten))
     if diagnose and (context := context_of(program, call, result)):
         lines += [f"diagnosis: {x}" for x in find_causes(context)]
     raise AssertionError("\n  ".join(lines))

@@ -34,6 +34,7 @@ def accumulate(a: Array, b: Array) -> Array:
     return out
 
 
-def matmul(a: Array, b: Array, *, quantization: str | None = None) -> Array:
-    """a [..., M, K] @ b [..., K, N], accumulated in float32 and rounded once. A quantised b is [..., N, bytes]."""
-    return accumulate(a, b if quantization is None else decode(b, quantization).mT).astype(a.dtype)
+def matmul(a: Array, b: Array, *, quantization: str | None = None, bias: Array | None = None) -> Array:
+    """a [..., M, K] @ b [..., K, N] + bias [N], in float32 and rounded once. A quantised b is [..., N, bytes]."""
+    product = accumulate(a, b if quantization is None else decode(b, quantization).mT)
+    return (product if bias is None else product + load(bias)).astype(a.dtype)

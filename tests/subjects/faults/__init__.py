@@ -16,6 +16,7 @@ from . import (
     rope,
     scaled_matmul,
     sdpa,
+    signatures,
     softmax,
 )
 from .fault import Fault
@@ -24,4 +25,6 @@ __all__ = ["FAULTS", "Fault"]
 
 _OWN_FORMULAS = (matmul, sdpa, delta_rule, moe, polar_express, gdn_layer, kda, paged_attention, scaled_matmul)
 _SMALL_OPS = (norms, rope, softmax, gated_activation)
-FAULTS = [fault for module in (*_OWN_FORMULAS, features, crossed, any_op, *_SMALL_OPS) for fault in module.FAULTS]
+FAULTS = [
+    fault for module in (*_OWN_FORMULAS, features, signatures, crossed, any_op, *_SMALL_OPS) for fault in module.FAULTS
+]
