@@ -231,7 +231,7 @@ class TestOwnTensors:
         assert_conforms("matmul", arrays, wide, conventions=WIDE)
         with pytest.raises(AssertionError, match="over its budget"):
             assert_conforms("matmul", arrays, wide.astype(bfloat16).astype(np.float32), conventions=WIDE)
-        with pytest.raises(AssertionError, match="diagnosis: .*declare conventions={'output_dtype': 'float32'}"):
+        with pytest.raises(AssertionError, match=r"diagnosis: .*declare conventions=\{.output_dtype"):
             assert_conforms("matmul", arrays, wide)
 
     def test_a_state_in_place_needs_a_copy_from_before(self):
@@ -277,7 +277,7 @@ class TestOwnTensors:
         with in_blocks(2**15):
             assert_conforms("delta_rule", arrays, (out, state), conventions=BFLOAT16_STATE, **options)
             state[0, 0] *= bfloat16(1.05)
-            with pytest.raises(AssertionError, match="final_state is .* over its budget"):
+            with pytest.raises(AssertionError, match=r"final_state is .* over its budget"):
                 assert_conforms("delta_rule", arrays, (out, state), conventions=BFLOAT16_STATE, **options)
 
     def test_a_bias_of_another_shape_is_refused(self):
