@@ -36,7 +36,8 @@ def rows(sheet: KernelResults) -> Iterator[tuple[str, ...]]:
     for (place, kind), modules in by_place(sheet.modules).items():
         results, tightest = results_of(sheet, modules), max(modules, key=lambda x: x.stored_peak)
         failed = sum(x.verdict is Verdict.FAIL for x in results)
-        ratio = max((x.ratio for x in results if x.ratio is not None), default=None)
+        ratios = (x.ratio or (math.inf if x.verdict is Verdict.FAIL else None) for x in results)
+        ratio = max(filter(None, ratios), default=None)
         peaks = (f"{x:.3g}" if x else "-" for x in (max(x.peak for x in modules), tightest.stored_peak))
         rooms = ("-" if math.isinf(x) else f"{x:.3g}x" if x >= 1 else OVER for x in tightest.headroom.values())
         yield (
@@ -68,8 +69,9 @@ def grid(sheet: KernelResults) -> tuple[list[int | None], dict[tuple[str, str], 
 def headroom_lines(sheet: KernelResults) -> Iterator[str]:
     for name, limit in LIMITS.items():
         if over := sorted((x for x in sheet.modules if x.stored_peak > limit), key=lambda x: -x.stored_peak):
-            others = f", and in {len(over) - 1} more modules" * (len(over) > 1)
-            yield f"headroom: {name} would overflow in {over[0].label}, which holds {over[0].stored_peak:.3g}{others}"
+            others = f"; {len(over)} modules would" * (len(over) > 1)
+            worst = f"module {over[0].label}, which holds {over[0].stored_peak:.3g}"
+            yield f"headroom: {name} would overflow in {worst}{others}"
 
 
 def audit_text(document: Document) -> str:

@@ -55,7 +55,7 @@ def by_place(modules: Iterable[ModuleResult]) -> dict[tuple[str, str], list[Modu
     rows: dict[tuple[str, str], list[ModuleResult]] = {}
     for module in modules:
         rows.setdefault((module.place[0], module.kind), []).append(module)
-    return rows
+    return {(place if len(alike) > 1 else alike[0].label, kind): alike for (place, kind), alike in rows.items()}
 
 
 def share_judged(modules: Sequence[ModuleResult]) -> float:

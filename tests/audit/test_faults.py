@@ -58,10 +58,10 @@ def test_an_overflow_names_its_line_and_the_exact_value():
     assert "the exact value reaches 6.76e+08" in finding.message
 
 
-def test_a_wrong_op_is_named_with_where_its_error_lies():
+def test_a_wrong_op_is_named_with_its_cause():
     finding = audited("backend_drops_a_tail", dtype="bfloat16", with_reference=False).failures[0]
     assert finding.op == "aten.mm.default"
-    assert finding.ratio > 4
+    assert "leaves out the last 8 of its K = 48 products" in finding.message
 
 
 def test_a_difference_from_the_reference_comes_with_leads():
@@ -86,6 +86,7 @@ def test_attention_gets_the_shipped_ops_diagnosis():
 def test_a_declared_precision_allows_what_was_hidden():
     options = {"dtype": "float32", "with_reference": False}
     assert audited("backend_multiplies_in_tf32", precision="tf32", **options).passed
+    assert "the precision activations=bfloat16" in audited("hidden_bfloat16_product", **options).failures[0].message
     assert audited("hidden_bfloat16_product", precision="activations=bfloat16", **options).passed
 
 

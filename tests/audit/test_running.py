@@ -103,7 +103,7 @@ def test_headroom_says_where_a_narrower_type_would_overflow():
     assert modules["layers.0.norm1"].headroom["FP8"] > 1 > modules["embed"].headroom["FP8"]
     assert modules["layers.0.attention"].peak < 100  # Its mask does not count.
     assert modules["layers.0.mlp.down"].headroom["float16"] < 1
-    assert "float16 would overflow in layers.0" in str(report)
+    assert "float16 would overflow in module layers.0" in str(report)
 
 
 def test_depth_brings_no_more_traces_and_holds_no_more_memory(monkeypatch):

@@ -65,6 +65,18 @@ def test_a_fused_attention_that_forgets_to_be_causal_is_named():
     assert [x.module for x in report.failures] == ["model.layers.1.self_attn"], report
 
 
+def test_a_window_that_is_one_too_wide_is_named_where_its_mask_is_made():
+    model = small("gemma2")
+    reference = eager_twin(model)
+    model.config.sliding_window += 1
+    assert [x.module for x in goldref.audit(model, padded(), reference, skip="*.layers").failures] == ["model"]
+
+
+def test_a_twin_of_another_architecture_is_refused():
+    with pytest.raises(goldref.UsageError, match="it lacks model, and the model lacks transformer"):
+        goldref.audit(small("llama"), padded(), small("bloom"))
+
+
 def test_wrong_keys_in_the_cache_are_named_before_they_are_read():
     model = small("llama")
     reference = eager_twin(model)

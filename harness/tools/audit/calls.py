@@ -88,7 +88,7 @@ class Watcher:
         call = ModuleCall(name, type(module).__name__, self._calls, max(self._passes - 1, 0))
         self._calls += 1
         if parent and parent.scope:
-            self._hand_over(parent, {f"{path} for {name}": x for path, x in given.items()}, may_be_blank=True)
+            self._hand_over(parent, {f"{name}({path})": x for path, x in given.items()}, may_be_blank=True)
         frame = _Frame(call, None, next((x.device.type for x in given.values()), "cpu"))
         frame.is_poisoned = any(has_poison(array_of(x)) for x in given.values() if not self._memory.is_weight(x))
         if parent and frame.is_poisoned:
@@ -167,7 +167,9 @@ class Watcher:
         except NotModelledError:
             return  # That op has been listed.
         head = (frame.call, next(self._recorder.clock), Basis.OWN_CODE, what)
-        self._emit(Observed(Observation(*head, program, frame.device, remark, cause), inputs, [view.array]))
+        self._emit(
+            Observed(Observation(*head, program, frame.device, remark, cause, names=(what,)), inputs, [view.array])
+        )
 
     def _saw_op(self, ran: Ran, results: list[View], gap: str) -> None:
         frame = self._frames[-1]

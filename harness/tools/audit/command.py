@@ -5,6 +5,7 @@ returns (model, inputs) or (model, inputs, reference).
 """
 
 import argparse
+import traceback
 from pathlib import Path
 from typing import Any
 
@@ -41,6 +42,8 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 def _model(arguments: argparse.Namespace) -> dict[str, Any]:
     chosen = {"decode": arguments.decode, "modules": arguments.module or (), "skip": arguments.skip or ()}
+    if arguments.model.endswith(".py") and not Path(arguments.model).is_dir():
+        raise UsageError(f"name the function that makes the model, as in {arguments.model}:build")
     if ":" not in arguments.model or Path(arguments.model).is_dir():
         loading = {name: vars(arguments)[name] for name in ("device", *_FOR_A_NAME[1:])}
         return {"model": arguments.model, "inputs": arguments.prompt or _PROMPT, **chosen, **loading}
@@ -50,7 +53,7 @@ def _model(arguments: argparse.Namespace) -> dict[str, Any]:
     except UsageError:
         raise
     except Exception as error:
-        raise UsageError(f"{arguments.model} raised {type(error).__name__}: {error}") from error
+        raise UsageError(f"{arguments.model} raised\n{''.join(traceback.format_exception(error, limit=-3))}") from error
     if not (isinstance(made, tuple) and len(made) in (2, 3)):
         raise UsageError(f"{arguments.model} must return (model, inputs) or (model, inputs, reference)")
     return dict(zip(("model", "inputs", "reference"), made, strict=False)) | chosen

@@ -57,13 +57,18 @@ def replay(
     tally = Tally(audited, _declared(precision), Path(cases) if cases else None)
     with _apart() as aside:
         for _, observed in zip(with_progress(range(count), "audit"), observations, strict=True):
-            aside(tally.add, _run_again(observed, device) if device else observed)
+            if not device:
+                aside(tally.add, observed)
+            elif observed.seen.basis is Basis.OP or count == 1:
+                aside(tally.add, _run_again(observed, device))
         return aside(tally.report, audited)
 
 
 def _run_again(observed: Observed, device: str) -> Observed:
     seen, torch = observed.seen, load_framework("torch", device)
-    if seen.basis is not Basis.OP or not seen.program:
+    if not seen.program:
+        return observed
+    if seen.basis is not Basis.OP:
         reason = "only an op can be run again from a file; for a module's code, audit the model with --module"
         return Observed(replace(seen, program=None, remark=reason, cause="", is_same=False, is_spoiled=False))
     try:
@@ -77,7 +82,7 @@ def _declared(precision: PrecisionSpec) -> Precision:
     try:
         declared = Precision.of(precision)
     except (AttributeError, TypeError, ValueError) as error:
-        raise UsageError(f"precision={precision!r}: {error}") from error
+        raise UsageError(str(error)) from error
     if declared.sites or declared.ceilings or declared.floors:
         raise UsageError("an audit has many ops, so its precision cannot name a site")
     return declared

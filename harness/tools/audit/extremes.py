@@ -30,10 +30,10 @@ def lowest(x: Array) -> float:
     return float(_comparable(x).min(initial=0))
 
 
-def peak(x: Array) -> float:
-    """The largest finite magnitude that is no mask."""
+def peak(x: Array, dtype: str) -> float:
+    """The largest finite magnitude that is no mask, in a model of this dtype."""
     wide = _comparable(x)
     low, high = float(wide.min(initial=0)), float(wide.max(initial=0))
-    if high < np.inf and not is_mask(low, x.dtype.name):
+    if high < np.inf and not is_mask(low, dtype):
         return max(-low, high)
-    return float(np.abs(wide).max(initial=0, where=np.isfinite(wide) & ~is_mask(wide, x.dtype.name)))
+    return float(np.abs(wide).max(initial=0, where=np.isfinite(wide) & ~is_mask(wide, dtype)))

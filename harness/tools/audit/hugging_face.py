@@ -15,6 +15,7 @@ from goldref.judge.frameworks import load_framework
 
 #: Each kind of attention wants this argument in a format of its own.
 MASK = "attention_mask"
+_MASKED = -1e4
 
 
 def _transformers() -> Any:
@@ -86,6 +87,20 @@ def _attention_of(module: Any) -> str | None:
 def has_other_attention(model: Any, twin: Any) -> bool:
     ours, theirs = ({*map(_attention_of, x.modules())} - {None} for x in (model, twin))
     return bool(ours and theirs) and ours != theirs
+
+
+def visible_keys(ours: Any, theirs: Any) -> tuple[Any, Any] | None:
+    """Two masks of different formats as booleans, on the rows where both see some key. None if they cannot be."""
+    shapes = [x.shape for x in (ours, theirs) if torch.is_tensor(x) and x.ndim == 4]
+    if len(shapes) != (ours is not None) + (theirs is not None) or len({x[-2:] for x in shapes}) != 1:
+        return None
+    given = [x if x is None or x.dtype == torch.bool else x > _MASKED for x in (ours, theirs)]
+    some = next(x for x in given if x is not None)
+    # No mask at all stands for one that is causal, or else for one that hides nothing.
+    implied = some if some.all() else torch.ones_like(some).tril()
+    ours, theirs = torch.broadcast_tensors(*(implied if x is None else x for x in given))
+    are_live = ours.any(-1, keepdim=True) & theirs.any(-1, keepdim=True)
+    return ours & are_live, theirs & are_live
 
 
 @contextmanager

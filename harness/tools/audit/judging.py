@@ -1,4 +1,4 @@
-"""From one observation to a verdict, and from a failure to its cause."""
+"""From one observation to a verdict."""
 
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
@@ -6,25 +6,22 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from goldref.diagnosis.diagnose import diagnose
-from goldref.diagnosis.finding import Diagnosis
-from goldref.diagnosis.observations import where_wrong
 from goldref.judge.compare import OutputResult, compare
 from goldref.judge.comparison import describe_mismatch
 from goldref.judge.subject import Subject
 from goldref.judge.tiling import TooLargeError
-from goldref.judge.verdict import Result, UnsupportedError, Verdict
+from goldref.judge.verdict import UnsupportedError, Verdict
 from goldref.ops.call import Call
-from goldref.reference.arithmetic import Arithmetic, PeakArithmetic
+from goldref.reference.arithmetic import Arithmetic
 from goldref.reference.formats import Array
 from goldref.reference.graph import Graph, NotModelledError, OutsideDomainError
 from goldref.reference.graph.spec import is_float
 from goldref.reference.precision import PrecisionSpec, Role
-from goldref.run.own_tensors import OneAnswer, context_of
+from goldref.run.own_tensors import OneAnswer
 from goldref.tools.audit.extremes import has_poison
 from goldref.tools.audit.observation import Basis, Observed
 from goldref.tools.audit.recorded_op import RecordedOp
-from goldref.tools.audit.shipped import Part, as_one_op, declared_by_torch, in_columns, shipped_parts
+from goldref.tools.audit.shipped import Part, as_one_op, declared_by_torch, factors_of, in_columns, shipped_parts
 from goldref.tools.audit.ties import rows_over
 
 #: The signs of the overflows that are not this observation's to answer for. One op's is judged by the harm that it
@@ -104,7 +101,13 @@ def _parts(observed: Observed) -> Iterator[Part]:
         dtypes = {x.spec.dtype for x in op.whole.nodes}
         dtype = next((x for x in ("bfloat16", "float16") if x in dtypes), "float32")
         outputs = tuple(map(np.atleast_1d, some.outputs))
-        yield Part(op, Call(dtype, dict(zip(op.arrays, some.inputs, strict=True))), outputs, where=where)
+        yield Part(
+            op,
+            Call(dtype, dict(zip(op.arrays, some.inputs, strict=True))),
+            outputs,
+            where=where,
+            factors=factors_of(some),
+        )
 
 
 def _compared(subject: Subject, part: Part) -> Sequence[OutputResult]:
@@ -128,30 +131,3 @@ def _exactly(name: str, output: Array, exact: Array) -> OutputResult:
 
 def _has_float_constants(graph: Graph) -> bool:
     return any(x.op == "constant" and is_float(x.spec.dtype) for x in graph.nodes)
-
-
-def explain(observed: Observed, judged: Judged, *, in_depth: bool) -> list[Diagnosis]:
-    """Only what the run showed, or a comparison confirmed."""
-    seen, (found, subject, part) = observed.seen, judged
-    if seen.cause:
-        if seen.cause == "range" and subject and part:
-            return [Diagnosis("range", f"{seen.remark}{_overflow(subject, part.call)}")]
-        return [Diagnosis(seen.cause, seen.remark)] * bool(seen.program)
-    if not (in_depth and subject and part) or found.check == "exact":
-        return []
-    result = Result("", "ordinary", part.call.dtype, found.verdict, found.message, found.check, found.ratio)
-    with np.errstate(all="ignore"):
-        if not (context := context_of(subject, part.call, result)):
-            return []
-        if causes := diagnose(context):
-            return [replace(x, case_ids=()) for x in causes]
-        place = where_wrong(context.failures[0])
-    return [Diagnosis("unknown", f"no cause was confirmed; {place}")] * bool(place)
-
-
-def _overflow(subject: Subject, call: Call) -> str:
-    subject.op.reference(ar := PeakArithmetic(), call)
-    over = ((x, site.default_format(call.dtype).largest) for site, x in ar.peaks.items())
-    return next(
-        (f"\n    the exact value reaches {x:.3g}, and the limit is {top:.5g}" for x, top in over if x > top), ""
-    )

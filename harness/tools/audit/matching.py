@@ -64,12 +64,24 @@ def _require_same_modules(ours: dict[str, Any], theirs: dict[str, Any]) -> None:
         mine, its = ({*x._modules} for x in (ours[name], theirs[name]))
         is_list = isinstance(ours[name], _CONTAINERS) and isinstance(theirs[name], _CONTAINERS)
         is_stack = type(ours[name]) is type(theirs[name]) is torch.nn.Sequential
-        if ((is_list or is_stack) and mine != its) or (not name and mine and its and mine.isdisjoint(its)):
+        if ((is_list or is_stack) and mine != its) or (not name and _are_strangers(ours[name], theirs[name])):
             lacked, extra = ([f"{name}.{x}".lstrip(".") for x in sorted(y)] for y in (mine - its, its - mine))
             faults = [f"it lacks {some_of(lacked)}"] * bool(lacked) + [f"the model lacks {some_of(extra)}"] * bool(
                 extra
             )
             raise _mismatch(", and ".join(faults))
+
+
+def _are_strangers(*models: Any) -> bool:
+    """Whether they share no child, or each keeps most of its parameters in subtrees that the other lacks."""
+    names = [{*x._modules} for x in models]
+    shared = set.intersection(*names)
+
+    def is_mostly_its_own(model: Any) -> bool:
+        own = (x for name, x in model.named_children() if name not in shared and x._modules)
+        return 2 * sum(len([*x.parameters()]) for x in own) > len([*model.parameters()])
+
+    return (all(names) and not shared) or all(map(is_mostly_its_own, models))
 
 
 def _mismatch(how: str) -> UsageError:

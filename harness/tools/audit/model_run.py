@@ -18,6 +18,9 @@ from goldref.tools.audit.twin import Twin
 
 Globs = str | Iterable[str]
 
+_NO_REFERENCE = "no reference: each module's own code defines it, so wrong maths passes and no opaque kernel is judged"
+_OWN_REFERENCE = "the reference is the model itself, so wrong maths passes"
+
 
 class _OwnError(BaseException):
     """Carries an error of goldref's through the model's code, which must neither catch it nor be blamed for it."""
@@ -58,7 +61,7 @@ class ModelRun:
         globs = ([x] if isinstance(x, str) else list(x) for x in (modules, skip))
         self._chosen = models.chosen_modules(models.named_modules(model), *globs)
         self._twin = None if reference is None else Twin(model, reference)
-        caveats = ["no reference: each module's own code defines it, so wrong maths passes"] * (reference is None)
+        caveats = [_NO_REFERENCE] * (reference is None) + [_OWN_REFERENCE] * (reference is model)
         caveats += ["compiled code ran eagerly, so the compiler's kernels were not judged"] * models.is_compiled(model)
         if len(self._chosen) < (count := len(models.named_modules(model))):
             caveats.append(f"{len(self._chosen)} of its {count} modules were chosen")

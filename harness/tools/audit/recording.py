@@ -185,7 +185,7 @@ def _overflow(ran: Ran, operands: list[View], result: View) -> tuple[str, str] |
         not has_poison(array) and any(is_mask(lowest(x), x.dtype.name) for x in arrays)
     ):
         return None
-    return "range", f"{ran.op} gave a {result.dtype} that is not finite, from numbers that are, at {ran.source}"
+    return "range", f"{ran.op} turns finite numbers into a {result.dtype} infinity or NaN at {ran.source}"
 
 
 def _narrowing(ran: Ran, result: View, scope: Scope) -> tuple[str, str] | None:

@@ -23,13 +23,14 @@ _MOST_WEIGHTS = 1 << 22
 
 
 class Part(NamedTuple):
-    """Some of an observation, as a call of an op."""
+    """Some of an observation, as a call of an op. If that is one product, `factors` names its two operands."""
 
     op: Op
     call: Call
     outputs: tuple[Array, ...]
     conventions: Mapping[str, str] = {}
     where: str = ""
+    factors: tuple[str, ...] = ()
 
 
 def declared_by_torch(observed: Observed) -> tuple[str, ...]:
@@ -86,19 +87,28 @@ def shipped_parts(observed: Observed) -> list[Part]:
         options |= {"causal": True} if given.get("is_causal") else {}
         options |= {} if given["attn_mask"] is None else {"mask": given["attn_mask"]}
         return [Part(load_op("sdpa"), Call(dtype, arrays, options), (out,), {"alignment": "top-left"})]
-    a, b, matmul = given["self"], given["mat2"], load_op("matmul")
+    a, b = given["self"], given["mat2"]
     if a is None or b is None:
         return []
     if name != _GROUPED:
-        return [Part(matmul, Call(dtype, {"a": a, "b": b}), (out,))]
+        return [_product(a, b, out)]
     if (a.ndim, b.ndim) != (2, 3) or given.get("bias") is not None:
         return []
-    runs = enumerate(map(slice, [0, *given["offs"][:-1]], given["offs"]))
-    return [
-        Part(matmul, Call(dtype, {"a": a[rows], "b": b[n]}), (out[rows],), where=f"group {n}, from row {rows.start}")
-        for n, rows in runs
-        if rows.stop > rows.start
-    ]
+    runs = [(n, x) for n, x in enumerate(map(slice, [0, *given["offs"][:-1]], given["offs"])) if x.stop > x.start]
+    return [_product(a[rows], b[n], out[rows], f"group {n}, from row {rows.start}") for n, rows in runs]
+
+
+def _product(a: Array, b: Array, out: Array, where: str = "") -> Part:
+    return Part(load_op("matmul"), Call(out.dtype.name, {"a": a, "b": b}), (out,), where=where, factors=("a", "b"))
+
+
+def factors_of(observed: Observed) -> tuple[str, ...]:
+    """Of a product with a bias, by the names of a RecordedOp's arrays."""
+    if not (observed.seen.program and observed.seen.what == _BIASED):
+        return ()
+    operands = (observed.seen.program.steps[0].arguments[name].tensor for name in ("mat1", "mat2"))
+    names = tuple(f"input{x.input}" for x in operands if x and x.input is not None)
+    return names if len(names) == 2 else ()
 
 
 def in_columns(observed: Observed) -> Iterator[tuple[Observed, str]]:

@@ -2,9 +2,11 @@
 
 import re
 import shlex
+import zlib
 from collections import Counter
 from dataclasses import dataclass, field, replace
 from pathlib import Path
+from typing import Any
 
 from goldref.judge.compare import OutputResult
 from goldref.judge.verdict import Result, Verdict
@@ -13,8 +15,9 @@ from goldref.reference.precision import Precision
 from goldref.results.modules import ModuleResult
 from goldref.results.text import printable
 from goldref.tools.audit.cases import SUFFIX, made_folder, write_case
+from goldref.tools.audit.causes import explain, overflow_of
 from goldref.tools.audit.extremes import has_poison, peak
-from goldref.tools.audit.judging import Judged, explain, judge
+from goldref.tools.audit.judging import Judged, judge
 from goldref.tools.audit.observation import Audited, Basis, ModuleCall, Observation, Observed
 from goldref.tools.audit.report import AuditReport, Finding
 
@@ -77,7 +80,7 @@ class Tally:
             call.is_compared |= seen.basis is Basis.REFERENCE
         elif reason := _reason(observed, found):
             (call.reference_gaps if seen.basis is Basis.REFERENCE else call.gaps).append(reason)
-        if found.ratio is not None and (found.verdict is Verdict.PASS or call.has_failed):
+        if found.ratio is not None and found.verdict is Verdict.PASS:
             call.ratio = max(call.ratio or 0.0, found.ratio)
 
     def _is_blamed_elsewhere(self, observed: Observed) -> bool:
@@ -87,7 +90,7 @@ class Tally:
         seen, module = observed.seen, self._modules[observed.seen.call.module]
         for x in (x for x in observed.outputs if x.dtype.name in FLOAT_FORMATS):
             assert seen.program
-            if (largest := peak(x)) > module.peak:
+            if (largest := peak(x, self._audited.dtype)) > module.peak:
                 module = replace(module, peak=largest, peak_at=printable(seen.program.steps[0].source))
             if x.dtype.name == self._audited.dtype:
                 module = replace(module, stored_peak=max(module.stored_peak, largest))
@@ -97,9 +100,13 @@ class Tally:
         seen, found, call.has_failed = observed.seen, judged.found, True
         if seen.call.module in self._findings:
             return
-        causes = explain(observed, judged, in_depth=len(self._findings) < _MOST_EXPLAINED)
+        causes = explain(observed, judged, self._precision, in_depth=len(self._findings) < _MOST_EXPLAINED)
+        if seen.cause == "range" and (over := overflow_of(judged)):  # No tensor of the run held it.
+            module = self._modules[seen.call.module]
+            peaks: dict[str, Any] = {name: max(getattr(module, name), over[0]) for name in ("peak", "stored_peak")}
+            self._modules[seen.call.module] = replace(module, **peaks)
         where = f" ({judged.part.where})" if judged.part and judged.part.where else ""
-        lines = [f"{_headline(seen)}{where}", found.message, *(f"diagnosis: {x}" for x in causes)]
+        lines = [f"{_headline(seen, found.output)}{where}", found.message, *(f"diagnosis: {x}" for x in causes)]
         lines += [f"lead: {x}" for x in seen.leads]
         path = self._saved(observed) if self._folder and seen.program and len(self._findings) < _MOST_SAVED else None
         if path:
@@ -113,7 +120,9 @@ class Tally:
     def _saved(self, observed: Observed) -> Path:
         assert self._folder
         stem = re.sub(r"[^\w.-]", "_", observed.seen.call.module or "model", flags=re.ASCII)[:_LONGEST_STEM]
-        path = made_folder(self._folder) / f"{len(self._findings) + 1}-{stem}{SUFFIX}"
+        # So that no other run's finding is overwritten.
+        digest = zlib.crc32(b"".join([repr(observed.seen).encode(), *(x.tobytes() for x in observed.outputs)]))
+        path = made_folder(self._folder) / f"{stem.lstrip('.-')}-{digest:08x}{SUFFIX}"
         write_case(path, self._audited, observed)
         return path
 
@@ -142,7 +151,7 @@ class Tally:
         ratio = max((x.ratio for x in calls if x.ratio is not None), default=None)
         if module.name in self._findings:
             finding = self._findings[module.name][1]
-            return Result(*head, Verdict.FAIL, finding.message, finding.check, ratio if finding.ratio else None)
+            return Result(*head, Verdict.FAIL, finding.message, finding.check, finding.ratio)
         if reasons := Counter(reason for x in calls for reason in x.reasons):
             return Result(*head, Verdict.UNSUPPORTED, printable("; ".join(reasons)), ratio=ratio)
         return Result(*head, Verdict.PASS, ratio=ratio)
@@ -156,12 +165,12 @@ def _reason(observed: Observed, found: OutputResult) -> str:
     return "" if found.verdict is Verdict.INCONCLUSIVE and is_lost else found.message
 
 
-def _headline(seen: Observation) -> str:
+def _headline(seen: Observation, output: str) -> str:
     call = seen.call
     lead = f"{call.module or ModuleResult.ROOT} ({call.kind}){f', in decode step {call.step}' if call.step else ''}"
     if seen.basis is Basis.OP:
         assert seen.program
         return f"{lead}: {seen.what} is wrong on the {seen.device} backend, at {seen.program.steps[0].source}"
     if seen.basis is Basis.REFERENCE:
-        return f"{lead}: it differs from the reference in {seen.what}"
-    return f"{lead}: its own code, in float64, gives another {seen.what}" if seen.program else lead
+        return f"{lead}: it differs from the reference in {output if output in seen.names else seen.what}"
+    return f"{lead}: it differs from its own code in float64, in {seen.what}" if seen.program else lead

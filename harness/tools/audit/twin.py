@@ -19,7 +19,7 @@ from goldref.reference.formats import FLOAT32, FLOAT_FORMATS
 from goldref.reference.graph import NotModelledError
 from goldref.reference.graph.torch_tracing.memory import name_of
 from goldref.tools.audit.differences import Line, differences, line_of, settings_of
-from goldref.tools.audit.hugging_face import MASK, has_other_attention, taking_any_mask
+from goldref.tools.audit.hugging_face import MASK, has_other_attention, taking_any_mask, visible_keys
 from goldref.tools.audit.matching import matched
 from goldref.tools.audit.memory import Memory, Ran, View, array_of, is_plain, same_bits
 from goldref.tools.audit.models import intercepting, named_modules, weights_of
@@ -180,8 +180,10 @@ class _Run:
     def _skipped(self, child: Visit, module: Any, ours: dict[str, Any], theirs: dict[str, Any], scope: Any) -> Any:
         near = partial(tensors_in, within_objects=False)
         given, before = near({name: x for name, x in ours.items() if name not in self._exempt}), near(theirs)
-        named = ({f"{path} for {child.call.module}": x[path] for path in given} for x in (given, before))
+        named = ({f"{child.call.module}({path})": x[path] for path in given} for x in (given, before))
         self._compare(child.order, *named)
+        if self._exempt and (masks := visible_keys(ours.get(MASK), theirs.get(MASK))):
+            self._compare(child.order, *({f"{child.call.module}({MASK})": x} for x in masks))
         arguments, result = child.after.thaw(_put)
         theirs = by_name(module, *arguments)
         for path, x in near(theirs).items():
