@@ -9,7 +9,7 @@ from torch.nn import functional
 import goldref
 
 from .faults import FAULTS, Backend, aten, opaque_norm, planted
-from .model import EXPERTS, TOKENS, decoder
+from .model import EXPERTS, TOKENS, Expert, decoder
 
 
 def audited(*names, dtype, with_reference=True, **options):
@@ -70,7 +70,7 @@ def test_a_difference_from_the_reference_comes_with_leads():
     (finding,) = goldref.audit(model, torch.arange(32.0).view(4, 8), reference).failures
     assert "lead: 0.bias holds other numbers" in finding.message
     assert "lead: its eps is 0.1, and the reference's is 1e-05" in finding.message
-    assert "the first op that differs is aten.native_layer_norm.default(eps=0.1)" in finding.message
+    assert "their ops part where it has aten.native_layer_norm.default(eps=0.1)" in finding.message
 
 
 def test_attention_gets_the_shipped_ops_diagnosis():
@@ -111,6 +111,7 @@ HONEST = {
         "forward",
         lambda self, x: functional.rms_norm(x, x.shape[-1:], self.weight, 1e-6),
     ),
+    "tokens in another order": ("layers.0.mlp", "forward", lambda self, x: Expert.forward(self, x.flip(1)).flip(1)),
     "an overflow that does no harm": ("layers.0.mlp", "forward", _harmless_overflow),
 }
 

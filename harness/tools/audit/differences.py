@@ -36,5 +36,5 @@ def differences(
     for pair in zip_longest(lines, twin_lines):
         if len({x and x.op for x in pair}) > 1:
             ours, its = (f"{x.op} at {x.source}" if x else "no more ops" for x in pair)
-            yield f"the first op that differs is {ours}\n    where the reference has {its}"
+            yield f"their ops part where it has {ours}\n    and the reference has {its}"
             return

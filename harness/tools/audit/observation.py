@@ -116,6 +116,7 @@ class Observation:
         names: Of the outputs.
         ties: How many rows may honestly differ, since the program follows one way of breaking their ties.
         leads: How the module differs from the reference's, in its weights, settings and ops.
+        is_tentative: Whether it counts only if a later comparison of this call with the reference is no pass.
     """
 
     call: ModuleCall
@@ -132,6 +133,7 @@ class Observation:
     names: tuple[str, ...] = ()
     ties: int = 0
     leads: tuple[str, ...] = ()
+    is_tentative: bool = False
 
 
 @dataclass(frozen=True)

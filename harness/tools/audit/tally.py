@@ -57,6 +57,8 @@ class Tally:
         self._findings: dict[str, tuple[int, Finding]] = {}
         #: Where a NaN or an infinity first appeared, with no failure to account for it.
         self._spoiled: Observed | None = None
+        #: The first such observation of the latest call that had one.
+        self._tentative: Observed | None = None
 
     def add(self, observed: Observed) -> None:
         seen = observed.seen
@@ -65,10 +67,18 @@ class Tally:
         if seen.is_spoiled:
             self._spoiled = self._spoiled or observed
             return
+        if seen.is_tentative:
+            if not (self._tentative and self._tentative.seen.call == seen.call):
+                self._tentative = replace(observed, seen=replace(seen, is_tentative=False, covers=()))
+            return
         if seen.basis is Basis.OP:
             self._measure(observed)
         judged = judge(observed, self._precision)
         found = judged.found
+        if seen.basis is Basis.REFERENCE and found.verdict is not Verdict.PASS:
+            first, self._tentative = self._tentative, None
+            if first and first.seen.call == seen.call:
+                self.add(first)
         if found.verdict is Verdict.FAIL:
             if seen.basis is Basis.REFERENCE and self._is_blamed_elsewhere(observed):
                 call.reference_gaps.append("a fault in a module that it calls shows here too")

@@ -31,6 +31,11 @@ from goldref.tools.audit.ties import tied_rows
 
 #: The twin's module call, to its recorder.
 _OWNER = 0
+#: No rounding moves a tensor by this share of its length.
+_FAR = 0.05
+
+Named = Mapping[str, Any]
+_near = partial(tensors_in, within_objects=False)
 
 
 class Visit:
@@ -123,13 +128,13 @@ class _Run:
 
     def compare(self, module: Any) -> None:
         args, kwargs = self._visit.before.thaw(_put)
-        dtypes = (name_of(x.dtype) for x in tensors_in({"": (args, kwargs)}, within_objects=False).values())
+        dtypes = (name_of(x.dtype) for x in _near({"": (args, kwargs)}).values())
         self._held_in = min((FLOAT_FORMATS.get(x, FLOAT32) for x in dtypes), key=lambda x: x.bits, default=FLOAT32)
         self._recorder.scope = Scope(_OWNER)
         with self._recorder:
             result = module(*args, **kwargs)
         (their_args, their_kwargs), their_result = self._visit.after.thaw(_put)
-        ours, theirs = (tensors_in({"output": x}, within_objects=False) for x in (result, their_result))
+        ours, theirs = (_near({"output": x}) for x in (result, their_result))
         if ours and theirs and not ours.keys() & theirs.keys():  # One of them returns a tuple.
             ours, theirs = ({"output": next(iter(x.values()))} for x in (ours, theirs))
         for path in (x for x in ours.keys() & theirs.keys() if ours[x].shape != theirs[x].shape):
@@ -153,15 +158,22 @@ class _Run:
         try:
             for child in (x for x in self.waiting if is_child and x.call.module == name):
                 ours, theirs = by_name(module, args, kwargs), by_name(module, *child.before.thaw(_put))
-                if self._are_alike(ours, theirs):
+                if not self._are_alike(ours, theirs):
+                    continue
+                start = len(self.found)
+                given, before = self._compare_arguments(child, ours, theirs)
+                if module._modules or not any(_is_far(x, before[path]) for path, x in given.items()):
                     self.waiting.remove(child)
-                    return self._skipped(child, module, ours, theirs, scope)
+                    return self._skipped(child, module, ours, given, before, scope)
+                # The model may give a plain layer its rows in another order, or scale them before it and not after.
+                self.found[start:] = [replace(x, seen=replace(x.seen, is_tentative=True)) for x in self.found[start:]]
+                break
         finally:
             self._recorder.scope = scope
         self.inlined += [name] * is_child
         return call(*args, **kwargs)
 
-    def _are_alike(self, ours: Mapping[str, Any], theirs: Mapping[str, Any]) -> bool:
+    def _are_alike(self, ours: Named, theirs: Named) -> bool:
         """Whether two calls differ only in the values of their tensors. Otherwise only running it can tell."""
 
         def outline(given: Mapping[str, Any]) -> object:
@@ -169,24 +181,28 @@ class _Run:
             scalars = {
                 name: x for name, x in given.items() if isinstance(x, int | float) and name in ours and name in theirs
             }
-            return _shapes(tensors_in(given, within_objects=False)), scalars
+            return _shapes(_near(given)), scalars
 
         if outline(ours) != outline(theirs):
             return False
         # After a tie, the child may have been given other tokens.
-        given, before = (tensors_in(x, within_objects=False) for x in (ours, theirs))
+        given, before = (_near(x) for x in (ours, theirs))
         return not self._ties or all(x.equal(before[path]) for path, x in given.items() if path in before)
 
-    def _skipped(self, child: Visit, module: Any, ours: dict[str, Any], theirs: dict[str, Any], scope: Any) -> Any:
-        near = partial(tensors_in, within_objects=False)
-        given, before = near({name: x for name, x in ours.items() if name not in self._exempt}), near(theirs)
+    def _compare_arguments(self, child: Visit, ours: Named, theirs: Named) -> tuple[Named, Named]:
+        """Returns the tensors among them."""
+        given, before = _near({name: x for name, x in ours.items() if name not in self._exempt}), _near(theirs)
         named = ({f"{child.call.module}({path})": x[path] for path in given} for x in (given, before))
         self._compare(child.order, *named)
         if self._exempt and (masks := visible_keys(ours.get(MASK), theirs.get(MASK))):
             self._compare(child.order, *({f"{child.call.module}({MASK})": x} for x in masks))
+        return given, before
+
+    def _skipped(self, child: Visit, module: Any, ours: Named, given: Named, before: Named, scope: Any) -> Any:
+        """Leave the twin's arguments as the model's child left its own, and return what that did."""
         arguments, result = child.after.thaw(_put)
         theirs = by_name(module, *arguments)
-        for path, x in near(theirs).items():
+        for path, x in _near(theirs).items():
             if path in given and given[path].shape == x.shape and not self._memory.is_weight(given[path]):
                 self._substitute(given[path], x, scope, is_changed=not same_bits(array_of(x), array_of(before[path])))
         for name in ours.keys() & theirs.keys():
@@ -205,7 +221,7 @@ class _Run:
             ours.copy_(theirs)
             self._recorder.scope = None
 
-    def _compare(self, order: int, ours: Mapping[str, Any], theirs: Mapping[str, Any]) -> None:
+    def _compare(self, order: int, ours: Named, theirs: Named) -> None:
         shapes = _shapes(theirs)
         paths = [path for path, kind in _shapes(ours).items() if shapes.get(path) == kind and ours[path].numel()]
         views = {path: self._memory.read(ours[path], _OWNER) for path in paths}
@@ -237,3 +253,7 @@ class _Run:
 
 def _shapes(tensors: Mapping[str, Any]) -> dict[str, object]:
     return {path: (x.shape, x.is_floating_point()) for path, x in tensors.items()}
+
+
+def _is_far(ours: Any, theirs: Any) -> bool:
+    return ours.is_floating_point() and bool((ours.float() - theirs.float()).norm() > _FAR * ours.float().norm())
