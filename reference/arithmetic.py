@@ -1,7 +1,7 @@
 """The operations that a formula may use, in float64 and in mpmath. `rounded` has the third arithmetic."""
 
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import mpmath
@@ -27,6 +27,10 @@ class Arithmetic:
     def store(self, site: Site, x: Array) -> Array:
         """Mark that a kernel holds `x` in a finite format here."""
         return x
+
+    def quantise(self, site: Site, x: Array, ways: Sequence[Callable[[Array], Array]]) -> Array:
+        """Mark that a kernel may quantise `x` here in any of these `ways`, unless it declares the site's format."""
+        return self.store(site, x)
 
     def constant(self, x: Any, site: Site | None = None) -> Array:
         """A scalar argument, which a kernel holds in float32, or in the format of `site`."""

@@ -4,11 +4,14 @@ T tokens, E experts, H hidden size, I intermediate size, S the shared expert's i
 """
 
 import math
+from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
 import numpy as np
 
+from goldref.reference.activations import Quantiser, quantisers
 from goldref.reference.arithmetic import Arithmetic
+from goldref.reference.block_scaling import SCHEMES, spread
 from goldref.reference.formats import Array
 from goldref.reference.precision import OUTPUT, Role, Site
 from goldref.reference.quantised import DEQUANTISED, weight_rows
@@ -29,6 +32,9 @@ WEIGHTED = Site("weighted", Role.ACTIVATION)
 MIXTURE = Site("mixture", Role.WORKING)
 SHARED_LOGIT = Site("shared_logit", Role.ACTIVATION)
 SITES = (LOGITS, ROUTING, X, DEQUANTISED, GATE, UP, SILU, ERF, HIDDEN, DOWN, WEIGHTED, MIXTURE, SHARED_LOGIT, OUTPUT)
+#: What meets scaled weights. It may be quantised, and has no more bits than bfloat16 even so: a kernel may dequantise
+#: into that, and FP8 tensor cores lose less in a sum that is promoted after each block.
+QUANTISED = Site("quantised", Role.ACTIVATION, dtype="bfloat16")
 
 #: Whether the routing weight multiplies an expert's output, or its hidden activations.
 FORMS = ("weight-output", "weight-hidden")
@@ -42,10 +48,49 @@ GPT_OSS_SLOPE = 1.702
 class _Linear(NamedTuple):
     rows: Array
     bias: Array | None = None
+    #: The ways in which its input may be quantised.
+    ways: Sequence[Quantiser] = ()
 
     def __call__(self, ar: Arithmetic, site: Site, x: Array, bias_weight: Array | int = 1) -> Array:
+        x = ar.quantise(QUANTISED, x, self.ways) if self.ways else x
         product = ar.store(site, ar.matmul(x, self.rows.T))
         return product if self.bias is None else ar.store(site, product + bias_weight * ar.lift(self.bias))
+
+
+class _Stack(NamedTuple):
+    """One of the three matrices, for every expert."""
+
+    weights: Array
+    biases: Array | None
+    scales: Array | None
+    global_scales: Array | None
+
+    def layer(self, ar: Arithmetic, expert: int, quantization: str | None, scheme: str | None) -> _Linear:
+        w, bias = self.weights[expert], None if self.biases is None else self.biases[expert]
+        if scheme is None or self.scales is None:
+            return _Linear(weight_rows(ar, w, quantization), bias)
+        scales, factor = ar.lift(self.scales[expert]), _of_expert(self.global_scales, expert)
+        scales = scales if factor is None else scales * ar.constant(factor)
+        return _Linear(ar.store(DEQUANTISED, ar.lift(w) * spread(scales, weight_block(scheme, w.shape), w.shape)), bias)
+
+
+def weight_block(scheme: str, shape: tuple[int, ...]) -> tuple[int, int]:
+    """The outputs and the inputs that share a scale, in weights of this shape."""
+    _, inputs, outputs = SCHEMES[scheme].block
+    return outputs or shape[-2], inputs or shape[-1]
+
+
+def _of_expert(x: Array | None, expert: int) -> float | None:
+    """One number may serve them all."""
+    return None if x is None else float(x.flat[expert % x.size])
+
+
+def _visits(experts: Array) -> Iterator[tuple[int, Array, Array]]:
+    """Each expert, with its tokens and its rank in each. One that a token names twice comes twice."""
+    for expert in np.unique(experts[experts >= 0]):
+        tokens, ranks = np.nonzero(experts == expert)
+        earlier = np.arange(len(tokens)) - np.searchsorted(tokens, tokens)
+        yield from ((expert, tokens[earlier == n], ranks[earlier == n]) for n in range(earlier.max() + 1))
 
 
 def moe(
@@ -72,8 +117,20 @@ def moe(
     b_up: Array | None = None,
     b_down: Array | None = None,
     gate_function: str = "silu",
+    topk_ids: Array | None = None,
+    topk_weights: Array | None = None,
+    scheme: str | None = None,
+    w_gate_scale: Array | None = None,
+    w_up_scale: Array | None = None,
+    w_down_scale: Array | None = None,
+    w_gate_global_scale: Array | None = None,
+    w_up_global_scale: Array | None = None,
+    w_down_global_scale: Array | None = None,
+    x_global_scale: Array | None = None,
+    hidden_global_scale: Array | None = None,
     form: str = FORMS[0],
     experts: Array | None = None,
+    routed_x: Array | None = None,
 ) -> Array:
     """The sum over each token's top_k experts of weight * w_down (silu(w_gate x) * (w_up x)).
 
@@ -94,26 +151,42 @@ def moe(
         b_gate, b_up, b_down: [E, I], [E, I] and [E, H]; the routed experts' biases.
         gate_function: "silu", or in its place "gelu", g (1 + erf(g / sqrt(2))) / 2, or "gelu-tanh", which has
             tanh(sqrt(2 / pi) (g + 0.044715 g^3)) for that erf. The shared expert's too.
+        topk_ids, topk_weights: [T, top_k]; the experts and their weights, in place of the router's. -1 is no expert.
+        scheme: The name in SCHEMES of the weights' narrow format. Activations are then exact here, but not in a kernel.
+        w_gate_scale, w_up_scale, w_down_scale: [E, ...]; each multiplies a block of its weights.
+        w_gate_global_scale, w_up_global_scale, w_down_global_scale: [E]; each multiplies an expert's whole matrix.
+        x_global_scale, hidden_global_scale: [1] and [E]; those under which a kernel may quantise to NVFP4.
         experts: [T, top_k]; how to break ties, if not as `choose_experts` does.
+        routed_x: [T, H]; x as a kernel has quantised it for the routed experts.
     """
     if scoring not in ("softmax", "sigmoid") or activation not in ("swiglu", "gpt-oss"):
         raise ValueError(f"unknown scoring {scoring!r} or activation {activation!r}")
     if gate_function not in (GATE_FUNCTIONS if activation == "swiglu" else GATE_FUNCTIONS[:1]):
         raise ValueError(f"activation {activation!r} has no gate_function {gate_function!r}")
     function = gate_function if activation == "swiglu" else activation
-    if experts is None:
-        experts = choose_experts(router_logits, top_k, scoring, selection_bias, groups)
-    weights = _routing_weights(ar, router_logits, experts, scoring, renormalize)
+    if topk_ids is not None:
+        experts, weights = topk_ids, ar.store(ROUTING, ar.lift(topk_weights))
+    else:
+        experts = choose_experts(router_logits, top_k, scoring, selection_bias, groups) if experts is None else experts
+        weights = _routing_weights(ar, router_logits, experts, scoring, renormalize)
     if routed_scale != 1:
         weights = ar.store(ROUTING, weights * ar.constant(routed_scale))
 
     out = ar.lift(np.zeros(x.shape))
     x = ar.store(X, ar.lift(x))
-    stacks = list(zip((w_gate, w_up, w_down), quantization or (None,) * 3, (b_gate, b_up, b_down), strict=True))
-    for expert in np.unique(experts):
-        tokens, ranks = np.nonzero(experts == expert)
-        layers = [_Linear(weight_rows(ar, w[expert], kind), b if b is None else b[expert]) for w, kind, b in stacks]
-        share = _expert(ar, x[tokens], weights[tokens, ranks, None], layers, function, form)
+    routed = ar.store(QUANTISED, x if routed_x is None else ar.lift(routed_x)) if scheme else x
+    stacks = (
+        _Stack(w_gate, b_gate, w_gate_scale, w_gate_global_scale),
+        _Stack(w_up, b_up, w_up_scale, w_up_global_scale),
+        _Stack(w_down, b_down, w_down_scale, w_down_global_scale),
+    )
+    for expert, tokens, ranks in _visits(experts):
+        layers = [
+            w.layer(ar, expert, kind, scheme) for w, kind in zip(stacks, quantization or (None,) * 3, strict=True)
+        ]
+        if scheme:
+            layers[-1] = layers[-1]._replace(ways=quantisers(SCHEMES[scheme], _of_expert(hidden_global_scale, expert)))
+        share = _expert(ar, routed[tokens], weights[tokens, ranks, None], layers, function, form)
         out[tokens] = ar.store(MIXTURE, out[tokens] + share)
 
     if shared_gate is not None and shared_up is not None and shared_down is not None:

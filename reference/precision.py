@@ -204,6 +204,7 @@ PRESETS = {
     "bf16x6": Precision(operands="bfloat16-triple"),
     "f16-planes": Precision(activations="float16"),
     "q8-activations": Precision(activations="q8"),
+    "weight-only": Precision(sites={"quantised": "input"}),
     "tensor-core": Precision(accumulator_rounding="truncate", accumulator_block=4),
     "tf32x3": Precision(operands="tf32-pair", accumulator_rounding="truncate", accumulator_block=4),
     "reduced-split-k": Precision(partial_sums="input"),

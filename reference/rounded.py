@@ -2,7 +2,7 @@
 
 import math
 import zlib
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from copy import copy
 from dataclasses import replace
 from typing import Any
@@ -64,6 +64,12 @@ class RoundedArithmetic(Arithmetic):
         if site.dtype and self._is_plain:
             return format.round(np.asarray(x))
         return self._round(site.name, format, x)
+
+    def quantise(self, site: Site, x: Array, ways: Sequence[Callable[[Array], Array]]) -> Array:
+        # With no dither: activations that lie on the grid stay there in every kernel, and the budget then stays tight.
+        if site.name not in self._precision.sites:
+            x = ways[(self._draw or 0) // 2 % len(ways)](x)
+        return self.store(site, x)
 
     def constant(self, x: Any, site: Site | None = None) -> Array:
         # Every kernel narrows a constant in the same way, so that rounding is not dithered.

@@ -20,7 +20,7 @@ T, E, H, WIDTH = 40, 12, 16, 10
 VARIANT_CASES = [
     case.name
     for case in load_op("moe").cases()
-    if set(case.options) & set(load_op("moe").extensions) and "quantization" not in case.options
+    if set(case.options) & set(load_op("moe").extensions) and not case.options.keys() & {"quantization", "scheme"}
 ]
 
 

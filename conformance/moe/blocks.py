@@ -1,7 +1,6 @@
 """A mixture in blocks: some of its tokens."""
 
-from dataclasses import replace
-
+from goldref.conformance.moe.following import some_tokens
 from goldref.ops.call import Call
 from goldref.ops.op import Conventions, Op
 from goldref.ops.split import OPERAND_COPIES, OUTPUT_COPIES, TOUCH, Box, Cost, SeparateRows, extents
@@ -27,8 +26,7 @@ class Tokens(SeparateRows):
         return Cost(work, held)
 
     def cut(self, box: Box) -> Call:
-        return self.call.unrounded(x=self.call["x"][box], router_logits=self.call["router_logits"][box])
+        return some_tokens(self.call, box[0])
 
     def pick(self, rows: Array) -> Call:
-        picked = self.call.unrounded(x=self.call["x"][rows], router_logits=self.call["router_logits"][rows])
-        return replace(picked, hints={name: x[rows] for name, x in self.call.hints.items()})
+        return some_tokens(self.call, rows)

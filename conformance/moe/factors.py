@@ -7,6 +7,8 @@ from goldref.conformance.invariants import WIDE
 from goldref.conformance.moe import families as f
 from goldref.conformance.moe import variants as v
 from goldref.conformance.moe.quantised import with_blocks
+from goldref.conformance.moe.scaled_cases import ON_GRID, block_length
+from goldref.conformance.moe.scaling import MOE_SCHEMES
 from goldref.kernels.blocks import CORE_TYPES
 from goldref.ops.case import Case
 from goldref.ops.factors import Factor, Factors, Level, Role, layout_factor, level, size_factor
@@ -25,6 +27,29 @@ def _format(quantization: str) -> Level:
         allowance=1 if quantization not in CORE_TYPES else 9 if width(quantization) == 32 else 3,
         # Rows are whole blocks, whose bytes lie side by side, and these inputs are aimed by the values of the weights.
         excludes=["H128", "I128", "layout of w_gate", "layout of w_down", "heavy-edges", "saturated-gates"],
+    )
+
+
+def _scheme(name: str) -> Level:
+    length = block_length(name)
+    return level(
+        f"{name}-experts",
+        ON_GRID,
+        scheme=name,
+        appended=True,
+        H=lambda s: s.H + -s.H % length,
+        I=lambda s: s.I + -s.I % length,
+        # These would take the activations off the grid, and leave a budget that shows little.
+        excludes=[
+            "inputs",
+            "experts",
+            "gate_function",
+            "router",
+            "H128",
+            "I128",
+            "layout of w_gate",
+            "layout of w_down",
+        ],
     )
 
 
@@ -73,7 +98,7 @@ FACTORS = Factors(
     [
         Factor("inputs", Role.INPUT, _INPUTS),
         Factor("renormalize", Role.OPTION, [level("unnormalised", renormalize=False)]),
-        Factor("quantization", Role.OPTION, list(map(_format, TYPES))),
+        Factor("quantization", Role.OPTION, [*map(_format, TYPES), *map(_scheme, MOE_SCHEMES.core)]),
         Factor("experts", Role.OPTION, _EXPERTS),
         Factor("gate_function", Role.OPTION, _GATES),
         Factor("top_k", Role.SIZE, _TOP_K),

@@ -5,6 +5,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from goldref.conformance.moe.scaling import WEIGHTS, scaled_experts
 from goldref.ops.call import Call
 from goldref.ops.case import Family
 from goldref.ops.draw import Draw
@@ -43,8 +44,8 @@ def _with_margin(logits: Array, top_k: int) -> Array:
     return logits
 
 
-def _call(draw: Draw, s: Sizes, **given: Any) -> Call:
-    """Weights that keep the activations near 1, but for the arrays `given`."""
+def with_arrays(draw: Draw, s: Sizes, **given: Any) -> Call:
+    """Weights that keep the activations near 1, but for the arrays `given`. They are in the case's scheme, if any."""
     arrays = {
         "x": draw.normal(s.T, s.H),
         "router_logits": _with_margin(draw.normal(s.T, s.E), s.top_k),
@@ -53,19 +54,25 @@ def _call(draw: Draw, s: Sizes, **given: Any) -> Call:
         "w_down": draw.normal(*s.down) / math.sqrt(s.I),
     }
     arrays |= {name: np.broadcast_to(x, arrays[name].shape) for name, x in given.items()}
-    typed = {name: x.astype(np.float32) if name == "router_logits" else draw.cast(x) for name, x in arrays.items()}
-    return Call(draw.dtype, typed, {"top_k": s.top_k})
+    scheme = draw.options.get("scheme")
+    typed = {
+        name: x if scheme and name in WEIGHTS else draw.cast(x) for name, x in arrays.items() if name != "router_logits"
+    }
+    call = Call(
+        draw.dtype, arrays | typed | {"router_logits": arrays["router_logits"].astype(np.float32)}, {"top_k": s.top_k}
+    )
+    return scaled_experts(call, scheme) if scheme else call
 
 
 def normal(draw: Draw, s: Sizes) -> Call:
-    return _call(draw, s)
+    return with_arrays(draw, s)
 
 
 def positive(draw: Draw, s: Sizes) -> Call:
     """Every sum has terms of one sign, and ends near 1."""
     w_gate, w_up = (draw.uniform(*s.up) * 4 / s.H for _ in range(2))
     w_down = draw.uniform(*s.down) * 4 / s.I
-    return _call(draw, s, x=draw.uniform(s.T, s.H), w_gate=w_gate, w_up=w_up, w_down=w_down)
+    return with_arrays(draw, s, x=draw.uniform(s.T, s.H), w_gate=w_gate, w_up=w_up, w_down=w_down)
 
 
 def cancelling_inputs(draw: Draw, s: Sizes) -> Call:
@@ -74,7 +81,7 @@ def cancelling_inputs(draw: Draw, s: Sizes) -> Call:
     w_gate, w_up = (draw.normal(*s.up) / math.sqrt(s.H) for _ in range(2))
     for w in (w_gate, w_up):
         w[..., half : 2 * half] = -w[..., :half]
-    return _call(draw, s, x=32 + draw.normal(s.T, s.H), w_gate=w_gate, w_up=w_up)
+    return with_arrays(draw, s, x=32 + draw.normal(s.T, s.H), w_gate=w_gate, w_up=w_up)
 
 
 def heavy_edges(draw: Draw, s: Sizes) -> Call:
@@ -82,7 +89,7 @@ def heavy_edges(draw: Draw, s: Sizes) -> Call:
     x, w_down = draw.normal(s.T, s.H), draw.normal(*s.down) / math.sqrt(s.I)
     x[:, -1] *= max(1, math.sqrt(s.H) / 3)
     w_down[..., -1] *= max(1, math.sqrt(s.I) / 3)
-    return _call(draw, s, x=x, w_down=w_down)
+    return with_arrays(draw, s, x=x, w_down=w_down)
 
 
 def scaled(factor: float, down_factor: float = 1.0) -> Family:
@@ -90,7 +97,7 @@ def scaled(factor: float, down_factor: float = 1.0) -> Family:
 
     def scaled_inputs(draw: Draw, s: Sizes) -> Call:
         w_down = draw.normal(*s.down) / math.sqrt(s.I) * down_factor
-        return _call(draw, s, x=draw.normal(s.T, s.H) * factor, w_down=w_down)
+        return with_arrays(draw, s, x=draw.normal(s.T, s.H) * factor, w_down=w_down)
 
     return scaled_inputs
 
@@ -98,7 +105,7 @@ def scaled(factor: float, down_factor: float = 1.0) -> Family:
 def saturated_gates(draw: Draw, s: Sizes) -> Call:
     """Gates in the thousands, of both signs, beside small up projections."""
     w_gate, w_up = (draw.normal(*s.up) / math.sqrt(s.H) * factor for factor in (2048, 1 / 64))
-    return _call(draw, s, w_gate=w_gate, w_up=w_up)
+    return with_arrays(draw, s, w_gate=w_gate, w_up=w_up)
 
 
 def gates_near(centre: float) -> Family:
@@ -107,7 +114,7 @@ def gates_near(centre: float) -> Family:
     def fixed_gates(draw: Draw, s: Sizes) -> Call:
         x, w_gate = draw.normal(s.T, s.H), draw.normal(*s.up) / math.sqrt(s.H) / 4
         x[:, 0], w_gate[..., 0] = 1, centre
-        return _call(draw, s, x=x, w_gate=w_gate)
+        return with_arrays(draw, s, x=x, w_gate=w_gate)
 
     return fixed_gates
 
@@ -119,47 +126,49 @@ def overflowing_down_sums(draw: Draw, s: Sizes) -> Call:
     w_down = draw.normal(*s.down) / 8
     w_down[..., :half] += 1
     w_down[..., half : 2 * half] -= 1
-    return _call(draw, s, x=draw.uniform(s.T, s.H), w_gate=w_gate, w_up=w_up, w_down=w_down)
+    return with_arrays(draw, s, x=draw.uniform(s.T, s.H), w_gate=w_gate, w_up=w_up, w_down=w_down)
 
 
 def graded_tokens(draw: Draw, s: Sizes) -> Call:
     """Tokens of very different sizes, which one scale for the whole batch would wipe out."""
     span = draw.format.max_exponent // 4
-    return _call(draw, s, x=draw.normal(s.T, s.H) * draw.powers_of_two(s.T, 1, low=-span, high=span))
+    return with_arrays(draw, s, x=draw.normal(s.T, s.H) * draw.powers_of_two(s.T, 1, low=-span, high=span))
 
 
 def outliers(draw: Draw, s: Sizes) -> Call:
-    return _call(draw, s, x=draw.with_outliers(draw.normal(s.T, s.H), 32))
+    return with_arrays(draw, s, x=draw.with_outliers(draw.normal(s.T, s.H), 32))
 
 
 def some_zero_tokens(draw: Draw, s: Sizes) -> Call:
-    return _call(draw, s, x=draw.normal(s.T, s.H) * (np.arange(s.T) % 3 != 1)[:, None])
+    return with_arrays(draw, s, x=draw.normal(s.T, s.H) * (np.arange(s.T) % 3 != 1)[:, None])
 
 
 def one_nan_token(draw: Draw, s: Sizes) -> Call:
     x = draw.normal(s.T, s.H)
     x[0, -1] = np.nan
-    return _call(draw, s, x=x)
+    return with_arrays(draw, s, x=x)
 
 
 def routed(spread: float = 1.0, shift: float = 0.0) -> Family:
-    return lambda draw, s: _call(draw, s, router_logits=shift + _with_margin(spread * draw.normal(s.T, s.E), s.top_k))
+    return lambda draw, s: with_arrays(
+        draw, s, router_logits=shift + _with_margin(spread * draw.normal(s.T, s.E), s.top_k)
+    )
 
 
 def shifted_by_token(draw: Draw, s: Sizes) -> Call:
     """Each token's logits have a level of their own, so that no maximum can serve two tokens."""
     shifts = 128.0 * draw.integers(s.T, 1, low=-2, high=2)
-    return _call(draw, s, router_logits=shifts + _with_margin(draw.normal(s.T, s.E), s.top_k))
+    return with_arrays(draw, s, router_logits=shifts + _with_margin(draw.normal(s.T, s.E), s.top_k))
 
 
 def close_logits(draw: Draw, s: Sizes) -> Call:
     """Logits that float32 tells apart with ease, and a half type not at all."""
-    return _call(draw, s, router_logits=2 + draw.permutation(s.T, s.E) * 2.0**-14)
+    return with_arrays(draw, s, router_logits=2 + draw.permutation(s.T, s.E) * 2.0**-14)
 
 
 def tied(levels: int) -> Family:
     """Logits from so few levels that most tokens have a tie at rank top_k."""
-    return lambda draw, s: _call(draw, s, router_logits=draw.integers(s.T, s.E, low=0, high=levels - 1))
+    return lambda draw, s: with_arrays(draw, s, router_logits=draw.integers(s.T, s.E, low=0, high=levels - 1))
 
 
 def favouring(*experts: int, by: float = 8.0) -> Family:
@@ -168,10 +177,10 @@ def favouring(*experts: int, by: float = 8.0) -> Family:
     def favoured(draw: Draw, s: Sizes) -> Call:
         logits = draw.normal(s.T, s.E)
         logits[:, [expert % s.E for expert in experts]] += by
-        return _call(draw, s, router_logits=_with_margin(logits, s.top_k))
+        return with_arrays(draw, s, router_logits=_with_margin(logits, s.top_k))
 
     return favoured
 
 
 def shared_along_tokens_and_experts(draw: Draw, s: Sizes) -> Call:
-    return _call(draw, s, x=draw.normal(s.H), w_up=draw.normal(s.I, s.H) / math.sqrt(s.H))
+    return with_arrays(draw, s, x=draw.normal(s.H), w_up=draw.normal(s.I, s.H) / math.sqrt(s.H))

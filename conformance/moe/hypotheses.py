@@ -4,13 +4,14 @@ from collections.abc import Iterator
 
 import numpy as np
 
+from goldref.conformance.moe.scaling import GLOBAL_SCALES, SCALES, WEIGHTS
 from goldref.ops.call import Call, Outputs
 from goldref.ops.experiments import Experiment, Run
-from goldref.reference.formats import FORMATS
+from goldref.reference.block_scaling import pack, unpack
+from goldref.reference.formats import E2M1, FORMATS, Array
 from goldref.reference.moe import top_experts
 
-_WEIGHTS = ("w_gate", "w_up", "w_down")
-_BY_EXPERT = {"selection_bias", "groups", "b_gate", "b_up", "b_down"}
+_BY_EXPERT = {"selection_bias", "groups", "b_gate", "b_up", "b_down", "scheme"}
 _QUICK_GELU = 1.702
 #: An expert is crowded at this many times the mean load, if that is more than a few tokens.
 _CROWDED, _FEW = 2, 8
@@ -22,7 +23,7 @@ def misreadings(call: Call, outputs: Outputs, run: Run) -> Iterator[Experiment]:
     logits = call.wide("router_logits")
     sigmoid = call.unrounded(router_logits=-np.logaddexp(0, -logits))
     yield Experiment("convention", "it scores experts by a sigmoid, not a softmax", sigmoid, outputs)
-    if "quantization" not in call.options:
+    if not call.options.keys() & {"quantization", "scheme"}:
         gelu = call.unrounded(w_gate=call.wide("w_gate") * _QUICK_GELU, w_down=call.wide("w_down") / _QUICK_GELU)
         yield Experiment("convention", f"its activation is x sigmoid({_QUICK_GELU} x), not SiLU", gelu, outputs)
     for name in ("bfloat16", "float16"):
@@ -30,10 +31,61 @@ def misreadings(call: Call, outputs: Outputs, run: Run) -> Iterator[Experiment]:
         yield Experiment("precision", f"the router's logits are held in {name}", rounded, outputs)
 
 
+def misread_routing(call: Call, outputs: Outputs, run: Run) -> Iterator[Experiment]:
+    if "topk_ids" not in call.options:
+        return
+    ids, weights = call["topk_ids"], call.wide("topk_weights")
+    misread = {
+        "it renormalises the weights that it is given": weights / weights.sum(axis=-1, keepdims=True),
+        "it sorts each token's experts, but not their weights": np.take_along_axis(
+            weights, ids.argsort().argsort(), -1
+        ),
+        "it applies each routing weight twice": weights * weights,
+        "it leaves out the routing weights": np.ones(weights.shape),
+    }
+    for claim, changed in misread.items():
+        yield Experiment("convention", claim, call.with_(topk_weights=changed), outputs)
+
+
+def _misread_scales(call: Call) -> Iterator[tuple[str, dict[str, Array]]]:
+    for kind, names in (("block", SCALES), ("global", GLOBAL_SCALES)):
+        if not (scales := {name: call[name] for name in names if name in call.options}):
+            continue
+        for chosen in (scales, *({name: x} for name, x in scales.items())):
+            which = f"{kind} scales" if chosen is scales else next(iter(chosen))
+            first = {name: np.broadcast_to(x[:1], x.shape) for name, x in chosen.items() if x.ndim}
+            yield f"every expert gets the first expert's {which}", first
+            if kind == "block":
+                first = {name: np.broadcast_to(x[..., :1], x.shape) for name, x in chosen.items()}
+                yield f"every block of a row gets its first block's {which}", first
+                turned = {name: x.mT.reshape(x.shape) for name, x in chosen.items()}
+                yield f"it reads the {which} in transposed order", turned
+                turned = {name: x.reshape(x.mT.shape).mT for name, x in chosen.items()}
+                yield f"it expects the {which} transposed", turned
+        if (gate := names[0]) in scales and (up := names[1]) in scales:
+            yield f"w_up gets the {kind} scales of w_gate", {up: call[gate]}
+            yield (
+                f"w_gate and w_up both get the larger of their {kind} scales",
+                dict.fromkeys(names[:2], np.maximum(call[gate], call[up])),
+            )
+
+
+def misread_scaling(call: Call, outputs: Outputs, run: Run) -> Iterator[Experiment]:
+    if "scheme" not in call.options:
+        return
+    if call["w_up"].dtype.name == E2M1:
+        swapped = {name: unpack(pack(call[name]), high_first=True) for name in WEIGHTS}
+        yield Experiment("convention", "it swaps the two FP4 weights of each byte", call.with_(**swapped), outputs)
+    for claim, changes in _misread_scales(call):
+        yield Experiment("convention", claim, call.with_(**changes), outputs)
+
+
 def remedies(call: Call, outputs: Outputs, run: Run) -> Iterator[Experiment]:
     def rerun(kind: str, text: str, changed: Call, variant: str = "") -> Experiment:
         return Experiment(kind, text, changed, run(changed), variant)
 
+    if "topk_ids" in call.options:
+        return
     logits, top_k = call.wide("router_logits"), call["top_k"]
     ordered = np.sort(logits, axis=-1)
     if (ordered[:, 1:] == ordered[:, :-1]).mean() > 0.1:
@@ -50,5 +102,5 @@ def remedies(call: Call, outputs: Outputs, run: Run) -> Iterator[Experiment]:
         yield Experiment("routing", text, call, (np.concatenate(alone),), "is there a capacity?")
     # Fewer experts would also cure a limit on their number, which is a matter of shape.
     if len(used) < logits.shape[-1] <= _MANY_EXPERTS and not call.options.keys() & _BY_EXPERT:
-        busy = call.with_(router_logits=logits[:, used], **{name: call[name][used] for name in _WEIGHTS})
+        busy = call.with_(router_logits=logits[:, used], **{name: call[name][used] for name in WEIGHTS})
         yield rerun("routing", "it is wrong when an expert gets no token, and right without the idle experts", busy)

@@ -1,23 +1,25 @@
 """moe, as the judge sees it."""
 
+from collections.abc import Collection, Mapping
 from dataclasses import replace
-from itertools import permutations
 from types import MappingProxyType
-
-import numpy as np
+from typing import Any
 
 from goldref.conformance.blocks import GGUF_TYPES
-from goldref.conformance.moe import hypotheses
+from goldref.conformance.moe import hypotheses, scaling, storage
 from goldref.conformance.moe.benchmark import BENCHMARK
 from goldref.conformance.moe.bit_probes import BIT_PROBES
 from goldref.conformance.moe.blocks import Tokens
 from goldref.conformance.moe.cases import GROUPS
 from goldref.conformance.moe.factors import FACTORS
 from goldref.conformance.moe.families import Sizes
+from goldref.conformance.moe.following import nearest_routed_x
 from goldref.conformance.moe.gate_cases import gelu_gates
+from goldref.conformance.moe.given import given_routing
 from goldref.conformance.moe.model_shapes import real_shapes
 from goldref.conformance.moe.quantised import quantised
 from goldref.conformance.moe.scale_axes import SCALE_AXES
+from goldref.conformance.moe.scaled_cases import scaled_experts
 from goldref.conformance.moe.ties import nearest_valid_experts
 from goldref.conformance.moe.variant_cases import VARIANT_GROUPS
 from goldref.kernels.shapes import moe_shape
@@ -25,6 +27,8 @@ from goldref.ops.call import Call, Outputs
 from goldref.ops.op import Conventions, Op, OutputSpec, Plain
 from goldref.ops.split import Split
 from goldref.reference import moe
+from goldref.reference.formats import NARROW_FLOATS
+from goldref.reference.precision import Precision, Site
 
 _EXTENSIONS = {
     "quantization": None,
@@ -32,6 +36,7 @@ _EXTENSIONS = {
     **{"scoring": "softmax", "selection_bias": None, "groups": None, "routed_scale": 1.0},
     **{"activation": "swiglu", "b_gate": None, "b_up": None, "b_down": None},
     "gate_function": "silu",
+    **dict.fromkeys(("topk_ids", "topk_weights", "scheme", *scaling.keywords_of("nvfp4"))),
 }
 
 
@@ -41,6 +46,8 @@ class Moe(Op):
     required = ("top_k",)
     features = MappingProxyType({"renormalize": True, **_EXTENSIONS})
     extensions = tuple(_EXTENSIONS)
+    informative = ("scheme", *scaling.CALIBRATED)
+    selective = (*scaling.SCALES, *scaling.GLOBAL_SCALES)
     plain_options = MappingProxyType(
         {
             "top_k": Plain(int),
@@ -50,21 +57,24 @@ class Moe(Op):
             "groups": Plain(int, 1),
             "routed_scale": Plain(float),
             "activation": Plain(str, choices=("swiglu", "gpt-oss")),
+            "scheme": Plain(str, choices=scaling.MOE_SCHEMES.every),
             "gate_function": Plain(str, choices=moe.GATE_FUNCTIONS),
         }
     )
-    open_options = MappingProxyType({"quantization": GGUF_TYPES})
+    open_options = MappingProxyType({"quantization": GGUF_TYPES, "scheme": scaling.MOE_SCHEMES})
+    index_arrays = ("topk_ids",)
     float32_arrays = ("router_logits",)
     formula = moe.moe
-    sites = moe.SITES
+    sites = (*moe.SITES, moe.QUANTISED)
     forms = moe.FORMS
     exact_form = "weight-output"
-    conventions = MappingProxyType({"activated": ("gate", "up"), "weights": ("out-in", "in-out")})
+    conventions = storage.CONVENTIONS
+    joint_conventions = ("packing", "as_bytes", "scale_layout", "global_scales")
     bit_probes = BIT_PROBES
-    case_groups = (*GROUPS, *VARIANT_GROUPS, gelu_gates, quantised, real_shapes)
+    case_groups = (*GROUPS, *VARIANT_GROUPS, gelu_gates, quantised, real_shapes, given_routing, scaled_experts)
     factors = FACTORS
     scale_axes = SCALE_AXES
-    misreadings = (hypotheses.misreadings,)
+    misreadings = (hypotheses.misreadings, hypotheses.misread_routing, hypotheses.misread_scaling)
     remedies = (hypotheses.remedies,)
     benchmark = BENCHMARK
 
@@ -80,37 +90,46 @@ class Moe(Op):
             raise ValueError(f"groups = {groups} must split the {experts} experts evenly, and keep top_k or more")
         if call.options.get("activation") == "gpt-oss" and call.options.get("gate_function", "silu") != "silu":
             raise ValueError('activation = "gpt-oss" has a gate of its own; leave out gate_function')
+        if "topk_ids" in call.options and not -1 <= call["topk_ids"].min() <= call["topk_ids"].max() < experts:
+            raise ValueError(f"topk_ids must be from 0 to {experts - 1}, or -1 for no expert")
+        self.outputs(call)
 
     def dtypes_of(self, name: str, call: Call) -> tuple[str, ...]:
+        if name in (*scaling.WEIGHTS, *scaling.SCALES) and "quantization" not in call.options:
+            return (*super().dtypes_of(name, call), *NARROW_FLOATS, "uint8")
         return super().dtypes_of(name, call) + ("uint8",) * ("quantization" in call.options)
 
     def split(self, call: Call, conventions: Conventions) -> Split:
         return Tokens(self, call, conventions)
 
     def outputs(self, call: Call) -> tuple[OutputSpec, ...]:
+        scaling.require_scales(call)
+        shapes = [call[name].shape for name in ("topk_ids", "topk_weights") if name in call.options]
+        if shapes not in ([], 2 * [wanted := (len(call["x"]), call["top_k"])]):
+            raise ValueError(f"topk_ids and topk_weights must both be given, of shape [T, top_k] = {wanted}")
         return (OutputSpec("out", call["x"].shape, call.dtype),)
 
+    def from_kernel_call(self, call: Call, conventions: Conventions) -> Call:
+        return storage.from_kernel_call(call, conventions)
+
     def to_kernel(self, call: Call, conventions: Conventions) -> Call:
-        if conventions.get("activated") == "up":
-            call = _exchange_gate_and_up(call)
-        if conventions.get("weights") == "in-out":
-            # Blocks always run along the inputs.
-            names = (*call.arrays, *call.options)
-            matrices = [name for name in names if name.startswith(("w_", "shared_")) and call[name].ndim > 1]
-            call = call.with_(**{name: call[name].mT for name in matrices if call[name].dtype != np.uint8})
-        return call
+        return storage.to_kernel(call, conventions)
+
+    def features_for(self, options: Mapping[str, Any]) -> Collection[str]:
+        return [*options, *scaling.keywords_of(options["scheme"])] if "scheme" in options else options
+
+    def sites_of(self, call: Call) -> tuple[Site, ...]:
+        return self.sites if "scheme" in call.options else moe.SITES
 
     def interpret(self, call: Call, outputs: Outputs, conventions: Conventions) -> tuple[Call, Outputs]:
-        experts = nearest_valid_experts(call, outputs[0])
+        experts = None if "topk_ids" in call.options else nearest_valid_experts(call, outputs[0])
         return call if experts is None else replace(call, hints={"experts": experts}), outputs
 
-
-def _exchange_gate_and_up(call: Call) -> Call:
-    partners = {f"{kind}_{a}": f"{kind}_{b}" for kind in ("w", "b", "shared") for a, b in permutations(("gate", "up"))}
-    options = {partners.get(name, name): x for name, x in call.options.items()}
-    if kinds := options.get("quantization"):
-        options["quantization"] = (kinds[1], kinds[0], kinds[2])
-    return replace(call, options=options).with_(w_gate=call["w_up"], w_up=call["w_gate"])
+    def settled(self, call: Call, outputs: Outputs, precision: Precision) -> Call:
+        if "scheme" not in call.options or moe.QUANTISED.name in precision.sites:
+            return call
+        routed = nearest_routed_x(call, outputs[0])
+        return call if routed is None else replace(call, hints={**call.hints, "routed_x": routed})
 
 
 OP = Moe()

@@ -42,7 +42,7 @@ def swizzled(scales: Array) -> Array:
     return tiles.view(scales.dtype)
 
 
-def _unswizzled(name: str, tiles: Array, rows: int, blocks: int) -> Array:
+def unswizzled(name: str, tiles: Array, rows: int, blocks: int) -> Array:
     shape, places = _places(rows, blocks)
     if tiles.size != shape[0] * shape[1]:
         raise ValueError(f"{name} has shape {tiles.shape}; swizzled, it is {shape} or as many in a row")
@@ -85,8 +85,8 @@ def from_kernel_call(call: Call, conventions: Conventions) -> Call:
             arrays[name] = arrays[name].view("float8_e4m3fn" if name in "ab" else _SCALES_BY_DEPTH.get(k, "uint8"))
     of_a, of_b = scale_shape(arrays["a"].shape, (m, k)), scale_shape(arrays["b"].shape, (k, n))
     if declared["scale_layout"] == "swizzled" and call["a_scale"].itemsize == call["b_scale"].itemsize == 1:
-        arrays["a_scale"] = _unswizzled("a_scale", arrays["a_scale"], *of_a)
-        arrays["b_scale"] = _unswizzled("b_scale", arrays["b_scale"], *of_b[::-1]).T
+        arrays["a_scale"] = unswizzled("a_scale", arrays["a_scale"], *of_a)
+        arrays["b_scale"] = unswizzled("b_scale", arrays["b_scale"], *of_b[::-1]).T
     elif declared["b_layout"] == "NK":
         arrays["b_scale"] = arrays["b_scale"].T
     for name, shape in (("a_scale", of_a), ("b_scale", of_b)):

@@ -49,7 +49,7 @@ def unlisted_formats(context: DiagnosisContext, failure: Failure) -> Cause | Non
     if all(x.result.check != "exception" for x in ordinary):  # Wrong numbers alone are more likely a fault.
         return None
     op = context.subject.op
-    for name in op.open_options.keys() - op.features.keys():
+    for name in op.format_options:
         right = {x.options.get(name) for x in context.passed("ordinary")}
         wrong = {x.case.options.get(name) for x in ordinary} - right
         if right and failure.case.options.get(name) in wrong:

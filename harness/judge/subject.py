@@ -177,11 +177,18 @@ class Subject:
     def takes_on(self, case: Case) -> bool:
         """False if the case is about an extension that it does not name, or arrays in a format that it does not list.
 
-        Such a case is run only when asked for.
+        Also if the case lacks an extension that it must be given. Such a case is run only when asked for.
         """
-        formats = ((case.options.get(name), x) for name, x in self.listed.items() if name not in self.op.features)
+        op, needed = self.op, set(self.executor.interface.unusual_defaults).intersection(self.op.selective)
+        formats = ((case.options.get(name), x) for name, x in self.listed.items() if name in op.format_options)
         is_listed = all(value in listed for option, listed in formats for value in values_in(option))
-        return is_listed and all(self.supports(name) for name in case.options if name in self.op.extensions)
+        is_lacking = any(name in op.extensions for name in self.lacking(case.options))
+        return is_listed and not is_lacking and needed.issubset(op.features_for(case.options))
+
+    def lacking(self, options: Mapping[str, Any]) -> list[str]:
+        """The features that it would need for a case with these options, and does not have."""
+        needed = (x for x in self.op.features_for(options) if x in self.op.features and x not in self.op.informative)
+        return [name for name in needed if not self.supports(name)]
 
     def compiles(self, case: Case) -> bool:
         """Whether the quick tier can afford to compile it for this case."""
@@ -193,7 +200,7 @@ class Subject:
         if call.dtype not in self.dtypes:
             raise UnsupportedError(f"{call.dtype} is not among its dtypes")
         for name in self.op.features:
-            if name in call.options and not self.supports(name):
+            if name in call.options and not self.supports(name) and name not in self.op.informative:
                 raise UnsupportedError(f"its {'features lack' if in_files else 'signature lacks'} {name}", name)
         for name, listed in self.listed.items():
             if others := tuple(dict.fromkeys(x for x in values_in(call.options.get(name)) if x not in listed)):

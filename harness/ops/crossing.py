@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import replace
 from functools import cache, cached_property
 from itertools import combinations, count, product
 from typing import NamedTuple
@@ -53,12 +54,19 @@ class Crossing:
             bit for bit, x in self._levels.items() if x.hides or factors.by_name[x.name][0].role in _HIDING
         )
         self._full_only = sum(bit for bit, x in self._levels.items() if x.full_only)
+        self._appended = sum(bit for bit, x in self._levels.items() if x.appended)
         self._views = sum(sum(own) for x, own in zip(factors.factors, self._bits, strict=True) if x.role is Role.LAYOUT)
         self._sized = cache(self._size)
 
     @cached_property
     def quick(self) -> list[Case]:
-        return [self._case(row, "quick") for row in self._quick_rows]
+        return (self._earlier.quick if self._appended else []) + [self._case(row, "quick") for row in self._quick_rows]
+
+    @cached_property
+    def _earlier(self) -> "Crossing":
+        """Without the appended levels. The rows here are then only for combinations that have one."""
+        factors = [x._replace(levels=[y for y in x.levels if not y.appended]) for x in self._factors.factors]
+        return Crossing(replace(self._factors, factors=factors))
 
     @cached_property
     def full(self) -> list[Case]:
@@ -67,7 +75,7 @@ class Crossing:
         groups = [group for strength in (3, 2) for group in combinations(range(len(self._bits)), strength)]
         due = [x for x in self._due(groups) if x not in done and self._is_due_in_full(x)]
         rows = cover(self._bits, due, self._may_join_densely, _always, ~self._views)
-        return [self._case(row, "full") for row in rows]
+        return (self._earlier.full if self._appended else []) + [self._case(row, "full") for row in rows]
 
     def coverage(self, cases: Iterable[Case], tier: str) -> Iterator[Coverage]:
         """What these cases cover of what the tier should, by their levels alone."""
@@ -108,7 +116,7 @@ class Crossing:
         def order(x: int) -> tuple[bool, float, int]:
             return bool(x & self._views), -max(self._cost(x), self._factors.cheap), -x.bit_count()
 
-        return sorted(filter(self._is_valid, every), key=order)
+        return sorted((x for x in every if (x & self._appended or not self._appended) and self._is_valid(x)), key=order)
 
     @cached_property
     def _clashes(self) -> dict[int, int]:

@@ -50,6 +50,7 @@ class Level:
             many kernels decline.
         full_only: Whether the quick tier leaves it out, as too costly or as implied by another level.
         allowance: How many times the usual limit a case with it may cost.
+        appended: Whether it came after a release. It gets cases of its own, and leaves the others as they were.
     """
 
     name: str
@@ -64,6 +65,7 @@ class Level:
     hides: bool = False
     full_only: bool = False
     allowance: float = 1
+    appended: bool = False
 
 
 def level(name: str, family: Family | None = None, /, **keywords: Any) -> Level:

@@ -76,6 +76,10 @@ class Op(ABC):
     #: The features that a kernel gets only if it names them. `**options` stands for the rest, so that a wrapper keeps
     #: working when the op gains a keyword.
     extensions: tuple[str, ...] = ()
+    #: The extensions that a kernel can do without: one that does not name them gets the same call, less these.
+    informative: tuple[str, ...] = ()
+    #: The extensions without which a kernel may be unable to work. If it gives one no default, it gets only its cases.
+    selective: tuple[str, ...] = ()
     #: The options whose values a kernel may list in its limits.
     open_options: ClassVar[Mapping[str, Choices]] = {}
     #: Whose arrays a kernel that does not say may take, besides NumPy's.
@@ -147,6 +151,15 @@ class Op(ABC):
     @abstractmethod
     def sizes_of(self, call: Call) -> Sizes:
         """The call's sizes, of the type that the op's cases have."""
+
+    @property
+    def format_options(self) -> list[str]:
+        """The open options that a kernel can tell from its arrays."""
+        return [name for name in self.open_options if name not in self.features or name in self.informative]
+
+    def features_for(self, options: Mapping[str, Any]) -> Collection[str]:
+        """The options of the call of a case with these, whose family may add some."""
+        return options.keys()
 
     def fits(self, call: Call, outputs: Outputs | None = None) -> bool:
         """Whether the arguments of a call that has been changed still fit each other, and these outputs."""

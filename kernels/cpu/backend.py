@@ -66,7 +66,7 @@ class CpuBackend(Backend):
             Kernel("numpy-chunked", "delta_rule", delta_rule.chunked, deterministic=True),
             Kernel("numpy-recurrent", "kda", kda.recurrent, deterministic=True),
             Kernel("numpy-chunked", "kda", kda.chunked, deterministic=True),
-            Kernel("numpy", "moe", moe.moe, deterministic=True, limits=_EVERY_TYPE),
+            Kernel("numpy", "moe", moe.moe, deterministic=True, limits=_EVERY_TYPE | {"scheme": "any"}),
             Kernel("numpy", "polar_express", polar_express.polar_express, deterministic=True),
             Kernel("numpy-fused", "gdn_layer", gdn_layer.fused, deterministic=True),
             Kernel("numpy-unfused", "gdn_layer", gdn_layer.unfused, deterministic=True),

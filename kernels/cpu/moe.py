@@ -8,10 +8,11 @@ import numpy as np
 from goldref.kernels.cpu.blocks import decode
 from goldref.kernels.cpu.matmul import Array, accumulate, load
 from goldref.kernels.cpu.routing import route, sigmoid
+from goldref.kernels.cpu.scaled_experts import ScaledRows
 from goldref.kernels.shapes import moe_shape
 
 #: A matrix with a row for each output, and its bias if it has one.
-Layer = tuple[Array, Array | None]
+Layer = tuple[Array | ScaledRows, Array | None]
 
 _erfc = np.vectorize(math.erfc, otypes=[np.float32])
 
@@ -39,6 +40,16 @@ def moe(
     b_up: Array | None = None,
     b_down: Array | None = None,
     gate_function: str = "silu",
+    topk_ids: Array | None = None,
+    topk_weights: Array | None = None,
+    w_gate_scale: Array | None = None,
+    w_up_scale: Array | None = None,
+    w_down_scale: Array | None = None,
+    w_gate_global_scale: Array | None = None,
+    w_up_global_scale: Array | None = None,
+    w_down_global_scale: Array | None = None,
+    x_global_scale: Array | None = None,
+    hidden_global_scale: Array | None = None,
 ) -> Array:
     """The sum over each token's top_k experts of weight * w_down (silu(w_gate x) * (w_up x)).
 
@@ -54,18 +65,37 @@ def moe(
     if len(shared) < 3 and (shared or shared_router is not None):
         raise ValueError("a shared expert needs all of shared_gate, shared_up and shared_down")
 
-    chosen, weights = route(router_logits, top_k, renormalize, scoring, selection_bias, groups)
-    weights *= np.float32(routed_scale)
+    if topk_ids is None or topk_weights is None:
+        topk_ids, topk_weights = route(router_logits, top_k, renormalize, scoring, selection_bias, groups)
+    weights = load(topk_weights) * np.float32(routed_scale)
     stacks = list(zip((w_gate, w_up, w_down), quantization or (None,) * 3, (b_gate, b_up, b_down), strict=True))
+    scalings = (
+        (w_gate_scale, w_gate_global_scale, x_global_scale),
+        (w_up_scale, w_up_global_scale, x_global_scale),
+        (w_down_scale, w_down_global_scale, hidden_global_scale),
+    )
     out = np.zeros(x.shape, np.float32)
-    for expert in np.unique(chosen):
-        tokens, ranks = np.nonzero(chosen == expert)
-        layers = [(decode(w[expert], kind), b if b is None else b[expert]) for w, kind, b in stacks]
-        out[tokens] += weights[tokens, ranks, None] * _expert(x[tokens], layers, activate)
+    for expert in np.unique(topk_ids[topk_ids >= 0]):
+        tokens = np.flatnonzero((is_chosen := topk_ids == expert).any(axis=-1))
+        layers = [
+            (_rows(w, expert, kind, *scaling), b if b is None else b[expert])
+            for (w, kind, b), scaling in zip(stacks, scalings, strict=True)
+        ]
+        weight = weights[tokens].sum(axis=-1, keepdims=True, where=is_chosen[tokens])
+        out[tokens] += weight * _expert(x[tokens], layers, activate)
     if shared:
         weight = 1 if shared_router is None else sigmoid(accumulate(x, shared_router[:, None]))
         out += weight * _expert(x, shared, activate)
     return out.astype(x.dtype)
+
+
+def _rows(
+    w: Array, expert: int, quantization: str | None, scales: Array | None, *global_scales: Array | None
+) -> Array | ScaledRows:
+    if scales is None:
+        return decode(w[expert], quantization)
+    of_weights, of_inputs = (None if x is None else float(x.flat[expert % x.size]) for x in global_scales)
+    return ScaledRows(w[expert], scales[expert], 1.0 if of_weights is None else of_weights, of_inputs)
 
 
 def _expert(x: Array, layers: Sequence[Layer], activate: Callable[[Array, Array], Array]) -> Array:
@@ -73,8 +103,8 @@ def _expert(x: Array, layers: Sequence[Layer], activate: Callable[[Array, Array]
     return _project(activate(_project(x, *gate), _project(x, *up)), *down)
 
 
-def _project(x: Array, rows: Array, bias: Array | None) -> Array:
-    product = accumulate(x, rows.T)
+def _project(x: Array, rows: Array | ScaledRows, bias: Array | None) -> Array:
+    product = rows.project(x) if isinstance(rows, ScaledRows) else accumulate(x, rows.T)
     return product if bias is None else product + load(bias)
 
 

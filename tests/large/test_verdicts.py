@@ -14,7 +14,7 @@ from goldref.judge.verdict import Verdict
 from goldref.kernels.cpu.matmul import matmul
 from goldref.reference.formats import DTYPES
 
-from ..subjects.honest import HONEST
+from ..subjects.honest import HONEST, scaled_experts
 from .forcing import in_blocks
 
 SIZES = {
@@ -28,7 +28,7 @@ SIZES = {
     "gdn_layer": {"B": 3, "T": 30},
 }
 NEWTON = {"coefficients": [[1.5, -0.5, 0]], "norm_scale": 1.0, "eps": 0.0}
-IN_NUMPY = [x for x in HONEST if x.framework == "numpy" and x.op in SIZES]
+IN_NUMPY = [x for x in HONEST if x.framework == "numpy" and x.op in SIZES and x not in scaled_experts.SUBJECTS]
 
 
 def declared(honest):

@@ -25,7 +25,7 @@ CORE = {
     "delta_rule": "recurrent chunked-16-substitution chunked-64-inverse-narrow chunked-128-inverse",
     "kda": "recurrent chunked-64-exp2-inverse-narrow",
     "scaled_matmul": "blockwise dequantised-sequential",
-    "moe": "grouped-narrow exp2 dense per-token torch",
+    "moe": "grouped-narrow exp2 dense per-token torch scaled-narrow scaled-own-scales scaled-weight-only",
     "polar_express": "transposed untransposed-narrow horner-narrow powers-narrow torch",
 }
 #: The generated cases are dealt out among so many seeds. It is no multiple of three, so each meets every dtype.

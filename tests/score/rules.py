@@ -84,6 +84,8 @@ def _samples(subject, check):
 def _baseline(subject, call):
     if call.fingerprint not in _baseline_errors:
         baseline = declare(subject.op.name, _BASELINES[subject.op.name](narrow=True))
+        if baseline.lacking(call.options):  # Scaled experts, or a given routing.
+            baseline = declare(subject.op.name, "numpy")
         settled, outputs = baseline.op.interpret(call, baseline.run(call), {})
         pairs = zip(expect(subject, settled).targets, outputs, strict=True)
         _baseline_errors[call.fingerprint] = [np.abs(target.difference(x)).max() for target, x in pairs]
@@ -95,9 +97,9 @@ class _UniformDraw(Draw):
         return self.uniform(*shape, low=-1)
 
 
-def _uniform_cases(cases):
+def _uniform_cases(op, cases):
     """The ordinary shapes and every option, with uniform numbers in place of normal ones."""
-    plain = next(case.family for case in cases if case.name in ("normal", "ordinary"))
+    plain = next(case.family for case in op.aimed_cases if case.name in ("normal", "ordinary"))
 
     def uniform(case):
         return lambda draw, sizes: plain(_UniformDraw(case.id, 0, draw.dtype, draw.options), sizes)
@@ -129,7 +131,7 @@ def objections(op, build, dtype, framework):
 
     subject = fresh()
     cases = [case for case in subject.op.cases() if dtype in case.dtypes and subject.takes_on(case)]
-    uniform = _uniform_cases(cases)
+    uniform = _uniform_cases(subject.op, cases)
     over_budget = any(judge(subject, case, dtype, 0).verdict is Verdict.FAIL for case in uniform)
     return {
         "uniform": _broken_rules(fresh(), uniform, dtype) + [BUDGET] * over_budget,

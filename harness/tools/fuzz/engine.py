@@ -134,7 +134,7 @@ def _is_affordable(sizes: Sizes) -> bool:
 def _pool(tests: Iterable[KernelCase]) -> list[KernelCase]:
     """The aimed cases that are cheap, and that need no feature which the kernel lacks."""
     cheap = [x for x in tests if not x.case.is_generated and x.case.work <= _MOST_WORK]
-    return [x for x in cheap if not _lacks(x.way, x.case.options)] or cheap
+    return [x for x in cheap if not x.way.lacking(x.case.options)] or cheap
 
 
 def _random_tests(pool: Sequence[KernelCase], seed: int) -> Iterator[KernelCase]:
@@ -152,16 +152,12 @@ def _random_tests(pool: Sequence[KernelCase], seed: int) -> Iterator[KernelCase]
             due = pool
 
 
-def _lacks(subject: Subject, options: Iterable[str]) -> bool:
-    return any(name in subject.op.features and not subject.supports(name) for name in options)
-
-
 def _crossed(draw: Draw, subject: Subject, factors: Factors) -> Case | None:
     """A case with a random level of some of the factors, as far as they go together."""
     case: Case | None = None
     share = draw.uniform(low=0.2, high=0.8)
     for factor in (factors.factors[n] for n in draw.permutation(len(factors.factors))):
-        levels = [x for x in factor.levels if not _lacks(subject, x.keywords)]
+        levels = [x for x in factor.levels if not subject.lacking(x.keywords)]
         if levels and draw.uniform() < share:
             case = factors.case({**(case.levels if case else {}), factor.name: _pick(draw, levels).name}) or case
     return case
