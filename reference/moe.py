@@ -168,7 +168,7 @@ def moe(
         experts, weights = topk_ids, ar.store(ROUTING, ar.lift(topk_weights))
     else:
         experts = choose_experts(router_logits, top_k, scoring, selection_bias, groups) if experts is None else experts
-        weights = _routing_weights(ar, router_logits, experts, scoring, renormalize)
+        weights = routing_weights(ar, router_logits, experts, scoring, renormalize)
     if routed_scale != 1:
         weights = ar.store(ROUTING, weights * ar.constant(routed_scale))
 
@@ -208,7 +208,7 @@ def _gelu_erf(ar: Arithmetic, gate: Array, function: str) -> Array:
     return ar.tanh(ar.constant(math.sqrt(2 / math.pi)) * gate * (1 + ar.constant(GELU_CUBIC) * gate * gate))
 
 
-def _routing_weights(ar: Arithmetic, router_logits: Array, experts: Array, scoring: str, renormalize: bool) -> Array:
+def routing_weights(ar: Arithmetic, router_logits: Array, experts: Array, scoring: str, renormalize: bool) -> Array:
     logits = ar.store(LOGITS, ar.lift(router_logits))
     odds = _sigmoid(ar, logits) if scoring == "sigmoid" else ar.exp(logits - ar.peak(logits))
     chosen = np.take_along_axis(odds, experts, axis=-1)

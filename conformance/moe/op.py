@@ -20,6 +20,7 @@ from goldref.conformance.moe.model_shapes import real_shapes
 from goldref.conformance.moe.quantised import quantised
 from goldref.conformance.moe.scale_axes import SCALE_AXES
 from goldref.conformance.moe.scaled_cases import scaled_experts
+from goldref.conformance.moe.stand_ins import STAND_INS, from_stand_ins, with_stand_ins
 from goldref.conformance.moe.ties import nearest_valid_experts
 from goldref.conformance.moe.variant_cases import VARIANT_GROUPS
 from goldref.kernels.shapes import moe_shape
@@ -46,6 +47,7 @@ class Moe(Op):
     required = ("top_k",)
     features = MappingProxyType({"renormalize": True, **_EXTENSIONS})
     extensions = tuple(_EXTENSIONS)
+    stand_ins = STAND_INS
     informative = ("scheme", *scaling.CALIBRATED)
     selective = (*scaling.SCALES, *scaling.GLOBAL_SCALES)
     plain_options = MappingProxyType(
@@ -114,6 +116,12 @@ class Moe(Op):
 
     def to_kernel(self, call: Call, conventions: Conventions) -> Call:
         return storage.to_kernel(call, conventions)
+
+    def with_stand_ins(self, call: Call, names: Collection[str], conventions: Conventions) -> Call:
+        return with_stand_ins(call, names, conventions)
+
+    def from_stand_ins(self, arguments: dict[str, Any], conventions: Conventions) -> dict[str, Any]:
+        return from_stand_ins(arguments, conventions)
 
     def features_for(self, options: Mapping[str, Any]) -> Collection[str]:
         return [*options, *scaling.keywords_of(options["scheme"])] if "scheme" in options else options

@@ -4,6 +4,7 @@ import math
 import textwrap
 from collections.abc import Iterable, Sequence
 from contextlib import suppress
+from dataclasses import replace
 from itertools import groupby
 from typing import Any, NamedTuple
 
@@ -110,7 +111,8 @@ def _script(shrunk: Shrunk) -> str:
     options = given.without(*cotangents, *request.withheld).options
     keywords = {name: name if name in given.tensors else repr(x) for name, x in options.items()}
     keywords = {name: repr(subject.op.features[name]) for name in interface.unusual_defaults} | keywords
-    positional, keywords = subject.op.signature.arrange({name: name for name in given.arrays} | keywords)
+    signature = replace(subject.op.signature, positional=interface.positional or subject.op.signature.positional)
+    positional, keywords = signature.arrange({name: name for name in given.arrays} | keywords)
     positional = [keywords.pop(OUT), *positional] if request.out_first else positional
     spelling = {ours: name for name, ours in subject.keywords.items()}
     words = (f"{spelling.get(name, name)}={_spelled(value)}" for name, value in keywords.items())

@@ -91,6 +91,8 @@ def least_failure(failure: Failure) -> Failure:
 
     def accept(case: Case | None) -> bool:
         nonlocal best
+        if case and not context.subject.takes_on(case) and context.subject.takes_on(best.case):
+            return False  # It would fail for want of an option that it must be given.
         result = outcome(context, case) if case and context.dtype in case.dtypes else None
         if not (case and result and result.verdict is Verdict.FAIL and severity(result) >= floor):
             return False

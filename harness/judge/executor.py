@@ -27,6 +27,7 @@ class Interface:
         import_path: Its module and its name there, if a script can import it.
         buffers: The ways in which it can take a buffer for its output. If it `needs_buffer`, it must.
         lacks: The op's omittable option, if it cannot be called with that. If it `can_omit`, it can be without.
+        stand_ins: Those that it takes. It then has these `positional` arguments, and is not given the `replaced` ones.
         misfit: Why it cannot be called with the op's own signature, if it cannot.
     """
 
@@ -39,6 +40,9 @@ class Interface:
     lacks: str = ""
     can_omit: bool = False
     misfit: str = ""
+    stand_ins: tuple[str, ...] = ()
+    positional: tuple[str, ...] = ()
+    replaced: tuple[str, ...] = ()
 
 
 class Request(NamedTuple):

@@ -104,6 +104,10 @@ class Subject:
         if not self._framework.differentiates:
             able = ", ".join(name for name, framework in FRAMEWORKS.items() if framework.differentiates)
             raise UsageError(f"{self.framework} cannot differentiate {self.name}; gradients need one of {able}.")
+        if stand_ins := self.executor.interface.stand_ins:
+            raise UsageError(
+                f"gradients are not checked for a kernel that takes {', '.join(stand_ins)}; leave them out"
+            )
         self.calling.require_differentiable()
         return replace(self, op=gradients)
 
@@ -244,9 +248,19 @@ class Subject:
     def request(self, call: Call, renamed: Mapping[str, Any] | None = None) -> Request:
         """The call as the kernel gets it."""
         given = self.op.to_kernel(call.with_(**renamed) if renamed else call, self.conventions)
+        given = self._as_taken(given)
         request = self.calling.request(call, given, self.executor.interface, fill=self.fill, has_views=self.has_views)
         primals, cotangents = self.op.differentiation(given)
         return request._replace(backward=self.op.is_backward, primals=primals, cotangents=cotangents)
+
+    def _as_taken(self, call: Call) -> Call:
+        """With the stand-ins that it takes, and without what they replace or what it can do without."""
+        interface = self.executor.interface
+        if interface.stand_ins:
+            call = self.op.with_stand_ins(call, interface.stand_ins, self.conventions)
+            arrays = {name: x for name, x in call.arrays.items() if name not in interface.replaced}
+            call = replace(call, arrays=arrays).without(*interface.replaced)
+        return call.without(*(name for name in self.op.informative if not self.supports(name)))
 
     def _answer(self, call: Call, request: Request) -> Outputs:
         try:

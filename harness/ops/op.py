@@ -80,6 +80,8 @@ class Op(ABC):
     informative: tuple[str, ...] = ()
     #: The extensions without which a kernel may be unable to work. If it gives one no default, it gets only its cases.
     selective: tuple[str, ...] = ()
+    #: The arguments that a kernel may name in place of some of the op's, each with those that it replaces.
+    stand_ins: Mapping[str, tuple[str, ...]] = _NONE
     #: The options whose values a kernel may list in its limits.
     open_options: ClassVar[Mapping[str, Choices]] = {}
     #: Whose arrays a kernel that does not say may take, besides NumPy's.
@@ -238,6 +240,14 @@ class Op(ABC):
         """The canonical `call`, as a kernel with these conventions wants it."""
         return call
 
+    def with_stand_ins(self, call: Call, names: Collection[str], conventions: Conventions) -> Call:
+        """What `to_kernel` gave, with these stand-ins added."""
+        return call
+
+    def from_stand_ins(self, arguments: dict[str, Any], conventions: Conventions) -> dict[str, Any]:
+        """A user's arguments, with those that their stand-ins replace. Raises ValueError if one has the wrong shape."""
+        return arguments
+
     def from_kernel(self, outputs: Outputs, conventions: Conventions) -> Outputs:
         """Such a kernel's outputs, in the canonical layout."""
         return outputs
@@ -355,4 +365,5 @@ class Op(ABC):
     def signature(self) -> Signature:
         options = (self.required, dict(self.features), self.extensions)
         omittable = self.scale.option if self.scale else self.dtype_option or ""
-        return Signature(self.name, self.arrays, *options, omittable=omittable, output_switch=self.output_switch)
+        calling: dict[str, Any] = {"omittable": omittable, "output_switch": self.output_switch}
+        return Signature(self.name, self.arrays, *options, **calling, stand_ins=dict(self.stand_ins))

@@ -9,7 +9,7 @@ from goldref.ops.calling import OUT
 
 @dataclass(frozen=True)
 class Signature:
-    """`Op` describes `required`, `features`, `extensions` and `output_switch`.
+    """`Op` describes `required`, `features`, `extensions`, `stand_ins` and `output_switch`.
 
     Attributes:
         bundles: The arguments that are tuples of arrays, with the names of those arrays.
@@ -32,6 +32,7 @@ class Signature:
     variants: tuple[tuple[str, ...], ...] = ()
     omittable: str = ""
     output_switch: str = ""
+    stand_ins: Mapping[str, tuple[str, ...]] = field(default_factory=dict)
 
     @property
     def may_take_out(self) -> bool:

@@ -11,6 +11,7 @@ from goldref.kernels.backend import Kernel
 from goldref.ops.calling import OUT
 from goldref.ops.modules import forward_of
 from goldref.ops.signature import Signature
+from goldref.run.stand_ins import stand_ins_among, standing_in
 
 WRAP_IT = (
     "Wrap it in a function that takes the arrays by position and the options by keyword; those with a default may be "
@@ -22,8 +23,13 @@ class Binding:
     """Making one raises UsageError if the kernel's signature does not fit its op, whatever it may declare."""
 
     def __init__(self, op: Signature, kernel: Kernel) -> None:
-        self._op, self._spelling, self._signature = op, _spelling(op, kernel.keywords), _signature(op, kernel)
-        parameters = self._signature.parameters
+        self._spelling, self._signature = _spelling(op, kernel.keywords), _signature(op, kernel)
+        parameters, whole = self._signature.parameters, op
+        renamed = {kernel.keywords.get(name, name): x for name, x in parameters.items()}
+        stand_ins = stand_ins_among(op, renamed)
+        self._op = op = standing_in(op, renamed, stand_ins) if stand_ins else op
+        kept = (*op.positional, *op.required, *op.features)
+        replaced = tuple(x for x in (*whole.positional, *whole.required, *whole.features) if x not in kept)
         given = {name: parameters.get(self._spelling.get(name, name)) for name in op.features}
         named = {name: x for name, x in given.items() if x}
         #: They are always passed, since its defaults may not be the op's.
@@ -37,19 +43,23 @@ class Binding:
             if ways := {buffer: x for buffer, x in attempts.items() if not isinstance(x, str)}:
                 break
         else:
-            raise UsageError(f"{misfit}. {WRAP_IT}")
+            others = f" If it takes any of {', '.join(op.stand_ins)} by another name, declare that in `keywords`."
+            raise UsageError(f"{misfit}. {WRAP_IT}{others * bool(op.stand_ins)}")
         for name in () if takes_any else kernel.keywords:
             require_choice(f"keyword of {kernel.name},", name, parameters)
         bound = {*next(iter(ways.values())), *ways.get(OUT, ())}
         self.interface = Interface(
-            features,
+            tuple(x for x in whole.features if x in (*features, *stand_ins, *replaced)),
             tuple(x.name for x in parameters.values() if x.name not in bound and _is_named(x)),
-            tuple(name for name, x in named.items() if x.default is not op.features[name]),
+            tuple(name for name, x in named.items() if name not in stand_ins and x.default is not op.features[name]),
             buffers=tuple(filter(None, ways)),
             needs_buffer="" not in ways,
             lacks=lacking,
             can_omit=not all(isinstance(self._bound(buffer, op.omittable), str) for buffer in ways),
             misfit=misfit,
+            stand_ins=stand_ins,
+            positional=op.positional if stand_ins else (),
+            replaced=replaced,
         )
 
     def _bound(self, buffer: str, lacking: str) -> tuple[str, ...] | str:
@@ -78,7 +88,11 @@ def _spelling(op: Signature, keywords: Mapping[str, str]) -> dict[str, str]:
     if not isinstance(keywords, Mapping):
         raise UsageError('give `keywords` as a dict from its names to ours, such as {"is_causal": "causal"}')
     for ours in keywords.values():
-        require_choice(f"{op.name} option", ours, [*op.required, *op.features, *[OUT] * op.may_take_out])
+        require_choice(
+            f"{op.name} option",
+            ours,
+            [*dict.fromkeys([*op.required, *op.features, *op.stand_ins]), *[OUT] * op.may_take_out],
+        )
     spelling = {ours: name for name, ours in keywords.items()}
     if len(spelling) < len(keywords) or keywords.keys() & ({*op.required, *op.features} - spelling.keys()):
         raise UsageError(f"keywords is {keywords}; give each option one name, which no other option has")

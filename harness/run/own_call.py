@@ -40,9 +40,10 @@ def named_arguments(
     if twice := [name for name in options if name in inputs]:
         raise UsageError(f"{', '.join(twice)} is given twice, among the inputs and as a keyword")
     for name in inputs:
-        require_choice(f"{op.name} argument", name, [*arrays, *op.required, *op.features])
+        require_choice(f"{op.name} argument", name, dict.fromkeys([*arrays, *op.required, *op.features, *op.stand_ins]))
     arguments = {name: x for name, x in {**inputs, **options}.items() if x is not None or name in op.takes_none}
-    if lacking := [name for name in (*arrays, *op.required) if name not in arguments]:
+    replaced = [name for x in op.stand_ins.keys() & arguments for name in op.stand_ins[x]]
+    if lacking := [name for name in (*arrays, *op.required) if name not in (*arguments, *replaced)]:
         scale = op.scale.option if op.scale else ""
         hint = f". For a kernel with no {scale}, declare the convention {scale}=fixed" * (scale in lacking)
         raise UsageError(f"{', '.join(lacking)} must be given; the op is {signature}{hint}")
@@ -52,6 +53,10 @@ def named_arguments(
 def canonical_call(op: Op, arguments: Mapping[str, Any], conventions: Conventions) -> Call:
     """Raises UsageError if the arguments do not fit the op, or each other."""
     values = {name: (_plain if name in op.plain_options else _array)(op, name, x) for name, x in arguments.items()}
+    try:
+        values = op.from_stand_ins(values, conventions)
+    except ValueError as error:
+        raise UsageError(f"these inputs do not fit {op.name}: {error}") from error
     arrays = {name: values.pop(name) for name in op.kernel_arrays(conventions)}
     options = {
         name: x

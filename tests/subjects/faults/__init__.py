@@ -27,5 +27,7 @@ __all__ = ["FAULTS", "Fault"]
 _OWN_FORMULAS = (matmul, sdpa, delta_rule, moe, polar_express, gdn_layer, kda, paged_attention, scaled_matmul)
 _SMALL_OPS = (norms, rope, softmax, gated_activation)
 FAULTS = [
-    fault for module in (*_OWN_FORMULAS, features, scaled_experts, signatures, crossed, any_op, *_SMALL_OPS) for fault in module.FAULTS
+    fault
+    for module in (*_OWN_FORMULAS, features, scaled_experts, signatures, crossed, any_op, *_SMALL_OPS)
+    for fault in module.FAULTS
 ]
