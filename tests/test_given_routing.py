@@ -9,9 +9,10 @@ from goldref.declare import declare
 from goldref.kernels.cpu import moe as cpu
 from goldref.reference.arithmetic import Arithmetic
 from goldref.registry import load_op
-from tests.large.forcing import in_blocks
-from tests.subjects.faults.scaled_experts import SortsIdsButNotWeights
-from tests.subjects.plain.scaled_experts import GivenExperts
+
+from .large.forcing import in_blocks
+from .subjects.faults.scaled_experts import SortsIdsButNotWeights
+from .subjects.plain.scaled_experts import GivenExperts
 
 OP, GIVEN = load_op("moe"), GivenExperts()
 CASES = ["normal", "ties", "top-2-unnormalised", "token-order", "views-mixed", "given-routing", "given-weights-*"]
@@ -43,7 +44,7 @@ def fused_experts(hidden_states, w1, w2, topk_weights, topk_ids, w1_scale=None, 
     ("kernel", "declarations"),
     [
         (GIVEN, {}),
-        (in_place_of_the_logits, {"isolate": True}),
+        (in_place_of_the_logits, {}),
         (by_keyword, {}),
         (fused_experts, {"keywords": VLLM}),
         (
@@ -58,6 +59,16 @@ def fused_experts(hidden_states, w1, w2, topk_weights, topk_ids, w1_scale=None, 
 def test_each_signature_passes_with_no_wrapper(kernel, declarations):
     report = goldref.check("moe", kernel, dtype="bfloat16", cases=CASES, **declarations)
     assert report.counts == {Verdict.PASS: 9}, report
+
+
+def test_in_a_process_of_its_own(tmp_path):
+    (path := tmp_path / "given.py").write_text(
+        "from goldref.kernels.cpu.moe import moe\n"
+        "def experts(x, ids, topk_weights, *w):\n"
+        "    return moe(x, w[0][:, 0, 0].repeat(len(x)).reshape(len(x), -1), *w, top_k=1, topk_ids=ids, "
+        "topk_weights=topk_weights)\n"
+    )
+    assert goldref.check("moe", f"{path}:experts", keywords={"ids": "topk_ids"}, cases="normal", isolate=True).passed
 
 
 def test_joined_scales_need_whole_blocks():
@@ -131,6 +142,7 @@ def test_a_routing_that_does_not_fit_is_named(change, words):
         goldref.assert_conforms("moe", (inputs := own_inputs()) | change(inputs), inputs["x"])
 
 
+@pytest.mark.nightly
 def test_the_reference_is_transformers_experts():
     torch, transformers = pytest.importorskip("torch"), pytest.importorskip("transformers")
     call = OP.case_named("given-weights-of-both-signs").build("float32", 0)
