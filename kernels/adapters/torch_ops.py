@@ -53,7 +53,30 @@ def sdpa_by(backend: SDPBackend) -> Callable[..., torch.Tensor]:
     return forced
 
 
+def sdpa_and_lse(
+    q: torch.Tensor,
+    k: torch.Tensor,
+    v: torch.Tensor,
+    *,
+    scale: float,
+    causal: bool = False,
+    mask: torch.Tensor | None = None,
+) -> tuple[torch.Tensor, torch.Tensor]:
+    """The CPU's flash attention, as ring attention calls it. The public function keeps the LSE to itself."""
+    # What follows is left to the caller, as the public function sees to it.
+    if q.shape[-1] != v.shape[-1]:
+        raise NotImplementedError("its values must be as wide as its keys")
+    q, k, v = (x if x.stride(-1) == 1 else x.contiguous() for x in (q, k, v))
+    if mask is not None:
+        bias = torch.where(mask, 0.0, -torch.inf).to(q.dtype) if mask.dtype == torch.bool else mask
+        mask = bias[(None,) * (q.ndim - mask.ndim)]
+    flash = torch.ops.aten._scaled_dot_product_flash_attention_for_cpu
+    return flash(q, k, v, is_causal=causal, attn_mask=mask, scale=scale)
+
+
 _CONVENTIONS = {"alignment": "top-left"}
+#: The LSE of an empty row is 0.
+_WITH_LSE = {**_CONVENTIONS, "return_lse": "always", "lse_empty": "unspecified"}
 
 CPU_KERNELS = (
     Kernel("torch", "matmul", matmul, "torch", "cpu", library="torch"),
@@ -74,6 +97,8 @@ def kernels(place: Place) -> Iterator[Kernel]:
         product, attention = (replace(kernel, device=device) for kernel in CPU_KERNELS)
         yield replace(product, precision=of_torch_products(place.backend))
         yield replace(attention, precision=of_torch_efficient_attention(place.backend))
+        if device == "cpu":
+            yield replace(attention, name="torch-lse", function=sdpa_and_lse, conventions=_WITH_LSE)
         for name, (backend, devices) in _SDPA_BACKENDS.items():
             if device in devices:
                 precision = (of_torch_efficient_attention if name == "efficient" else of_hardware)(place.backend)

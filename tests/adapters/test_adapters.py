@@ -15,7 +15,7 @@ from tests.adapters.installed import require
 #: Between them these use every convention, and each option that is more than passed along.
 CASES = {
     "matmul": ["normal", "q4_k-normal", "iq2_xs-normal"],
-    "sdpa": ["causal-grouped", "window-softcap", "additive-mask"],
+    "sdpa": ["causal-grouped", "window-softcap", "additive-mask", "lse-causal", "lse-empty-rows"],
     "delta_rule": ["state-grouped", "l2norm-norm-0.001", "packed-decode"],
     "kda": ["state-grouped", "graded-channels-square", "packed-decode"],
     "moe": ["top-1-unnormalised", "ties", "mixed-types-odd-blocks", "gelu-decode", "gelu-tanh-decode"],
