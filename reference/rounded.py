@@ -5,6 +5,7 @@ import zlib
 from collections.abc import Callable, Sequence
 from copy import copy
 from dataclasses import replace
+from functools import lru_cache
 from typing import Any
 
 import numpy as np
@@ -153,8 +154,7 @@ class RoundedArithmetic(Arithmetic):
         if self._draw is None:
             return 1.0
         if name not in self._factors:
-            word = int(np.random.PCG64([self._draw, zlib.crc32(name.encode())]).random_raw())
-            self._factors[name] = 2.0 ** (word / 2**64 - 0.5)
+            self._factors[name] = _dither(self._draw, name)
         return self._factors[name]
 
     def _round(self, name: str, format: Format, x: Array) -> Array:
@@ -162,8 +162,11 @@ class RoundedArithmetic(Arithmetic):
         if isinstance(format, BlockFormat):  # Its own scale cancels the factor, so its step varies by a few percent.
             format = replace(format, stretch=factor**0.125)
         scaled = np.asarray(x * factor)
-        rounded = scaled.astype(np.float32).astype(np.float64) if format == FLOAT32 else format.round(scaled)
-        return rounded / factor
+        if format != FLOAT32:
+            return format.round(scaled) / factor
+        # Back into the same memory: allocating is most of the cost of a large array.
+        reused = scaled if scaled.ndim and scaled.dtype == np.float64 else None
+        return np.divide(scaled.astype(np.float32), factor, out=reused, dtype=np.float64)
 
     def _accumulate(self, name: str, a: Array, b: Array, chain: Callable[[Array, Array], Array]) -> Array:
         """a @ b, in this draw's order. `chain` multiplies, rounding its accumulator after every step."""
@@ -187,6 +190,13 @@ class RoundedArithmetic(Arithmetic):
         for k in range(block, a.shape[-1], block):
             total = self._accumulator.round(total + a[..., k : k + block] @ b[..., k : k + block, :])
         return total
+
+
+@lru_cache(maxsize=1 << 14)
+def _dither(draw: int, name: str) -> float:
+    """Seeding a generator takes longer than rounding a small array, and every call has the same draws."""
+    word = int(np.random.PCG64([draw, zlib.crc32(name.encode())]).random_raw())
+    return 2.0 ** (word / 2**64 - 0.5)
 
 
 def sequential_float32_matmul(a: Array, b: Array) -> Array:

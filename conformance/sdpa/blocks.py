@@ -2,13 +2,15 @@
 
 from functools import cached_property
 from typing import Any
+from typing import Any
 
 import numpy as np
 
 from goldref.conformance.sdpa.invariants import visible_keys
-from goldref.ops.call import Call
+from goldref.ops.call import Call, Outputs
 from goldref.ops.op import Conventions, Op
 from goldref.ops.split import OPERAND_COPIES, OUTPUT_COPIES, TOUCH, Box, Cost, SeparateRows, extents
+from goldref.reference.arithmetic import Arithmetic
 from goldref.reference.formats import Array, widen
 from goldref.reference.heads import heads_read
 
@@ -24,12 +26,32 @@ def attention_cost(heads: int, queries: Any, keys: Any, width: int, value_width:
     return Cost(work, rows * (_SCORE_COPIES * keys + OUTPUT_COPIES * value_width) + OPERAND_COPIES * operands)
 
 
+class _KeepingKeys(Arithmetic):
+    """float64 that widens the keys and the values only once for all the blocks in a row that read them."""
+
+    def __init__(self) -> None:
+        self._kept: list[tuple[Array, Array]] = []
+
+    def keep(self, *arrays: Array) -> None:
+        self._kept = [(x, wide) for x, wide in self._kept if any(_is_same_view(x, y) for y in arrays)]
+        self._kept = [(x, self.lift(x)) for x in arrays]
+
+    def lift(self, x: Any) -> Array:
+        kept = next((wide for y, wide in self._kept if _is_same_view(y, np.asarray(x))), None)
+        return super().lift(x) if kept is None else kept
+
+
+def _is_same_view(x: Array, y: Array) -> bool:
+    return x.dtype == y.dtype and x.__array_interface__ == y.__array_interface__
+
+
 class Queries(SeparateRows):
     advice = "slice the batch or the heads, or keep only the last queries; where one row is too long, shorten Lk"
 
     def __init__(self, op: Op, call: Call, conventions: Conventions) -> None:
         super().__init__(op, call, conventions)
         self.grid = call["q"].shape[:3]
+        self._exact = _KeepingKeys()
 
     def cost(self, box: Box) -> Cost:
         (*_, keys, width), value_width = self.call["k"].shape, self.call["v"].shape[-1]
@@ -49,6 +71,10 @@ class Queries(SeparateRows):
         if call.options.get("causal") or "window" in call.options:
             return cut.without("causal").unrounded(window=self._window(queries))
         return cut
+
+    def exact(self, box: Box, call: Call) -> Outputs:
+        self._exact.keep(call["k"], call["v"])
+        return self.reference(self._exact, box, call)
 
     def pick(self, rows: Array) -> Call:
         """A mask stands in for the band, which these queries would see elsewhere."""

@@ -44,7 +44,7 @@ def place(x: Array, layout: str) -> Placement:
     poison = -1 if np.issubdtype(x.dtype, np.integer) else math.nan
     if x.dtype.name == E2M1:  # It has no NaN.
         poison = largest_of(E2M1)
-    buffer = np.full(extent + 2 * _GUARD, poison).astype(x.dtype)
+    buffer = np.full(extent + 2 * _GUARD, np.array(poison).astype(x.dtype))
     offset = _GUARD + ("offset" in changes)
     Framework(None).view(buffer, x.shape, strides, offset)[...] = x
     return Placement(buffer, strides, offset)
