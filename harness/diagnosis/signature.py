@@ -1,6 +1,7 @@
 """The kernel is right, but is called in a way that it does not declare."""
 
 from collections.abc import Iterator
+from contextlib import suppress
 from dataclasses import replace
 from itertools import product
 
@@ -11,6 +12,7 @@ from goldref.diagnosis.context import Cause, DiagnosisContext, Failure, claiming
 from goldref.diagnosis.meaning import keeps_passes
 from goldref.errors import UsageError
 from goldref.judge.calling import IN_PLACE, OUT_FIRST, OUTPUT, OUTPUT_DTYPE, STATE_UPDATE, calling_conventions
+from goldref.judge.executor import GaveUpError
 from goldref.judge.subject import Subject
 from goldref.judge.trial import judge
 from goldref.judge.verdict import Verdict
@@ -95,7 +97,7 @@ def require_declared(subject: Subject) -> None:
     if not (misfit := subject.calling.misfit(subject.executor.interface)):
         return
     case, possible = DiagnosisContext(subject, subject.dtypes[0], 0).plain, list[dict[str, str]]()
-    with subject.executor.experimenting():
+    with suppress(GaveUpError), subject.executor.experimenting():
         for dtype in (x for x in subject.dtypes if x in case.dtypes):
             for added, other in _declarable(subject, dtype):
                 possible.append(added)
