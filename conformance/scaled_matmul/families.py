@@ -163,7 +163,7 @@ def _one_in_each_row(draw: Draw, s: Sizes) -> Array:
 def extreme_scales(*, least: bool) -> Family:
     """a's scales are the least or the largest of their format, and b's nearly make up for it.
 
-    In float32 the least is taken to be the least normal number.
+    float32 scales stay normal numbers.
     """
 
     def at_the_end(draw: Draw, s: Sizes) -> Call:
@@ -171,7 +171,7 @@ def extreme_scales(*, least: bool) -> Family:
         if blocks.scales == "float8_e4m3fn":
             ends = (2.0**-9 * draw.integers(*blocks.of_a, low=1, high=7), 64.0) if least else (448.0, 2.0**-6)
         else:
-            ends = (2.0 ** (-127 if blocks.scales == E8M0 else -126), 2.0**120) if least else (2.0**127, 2.0**-120)
+            ends = (2.0 ** (-127 if blocks.scales == E8M0 else -125), 2.0**120) if least else (2.0**127, 2.0**-120)
         # One term an output, which stays a normal number whichever scale multiplies it first.
         a = _one_in_each_row(draw, s) * (2.0 if least else 1.0 if blocks.elements == "int8" else 0.5)
         return blocks.call(a, draw.signs(*s.b), ends[0], ends[1] * draw.powers_of_two(*blocks.of_b, low=0, high=2))

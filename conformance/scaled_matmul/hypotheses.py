@@ -6,11 +6,16 @@ import numpy as np
 
 from goldref.ops.call import Call, Outputs
 from goldref.ops.experiments import Experiment, Run
-from goldref.reference.formats import NARROW_FLOATS, Array, cast
+from goldref.reference.formats import E8M0, NARROW_FLOATS, Array, cast, widen
 
 _SCALES = ("a_scale", "b_scale")
-_OTHER_FP8 = {"float8_e4m3fn": ("float8_e4m3fnuz", "float8_e5m2"), "float8_e4m3fnuz": ("float8_e4m3fn",)}
-_OTHER_FP8 |= {"float8_e5m2": ("float8_e4m3fn",)}
+#: By dtype, the others that it is taken for, and what each makes of its bits. NaNs apart, fnuz is worth half of fn.
+_MISTAKEN: dict[str, dict[str, Callable[[Array], Array]]] = {
+    "float8_e4m3fn": {"e4m3fnuz": lambda x: widen(x) / 2, "e5m2": lambda x: widen(x.view("float8_e5m2"))},
+    "float8_e4m3fnuz": {"e4m3fn": lambda x: widen(x) * 2},
+    "float8_e5m2": {"e4m3fn": lambda x: widen(x.view("float8_e4m3fn"))},
+    E8M0: {"having a bias of 128": lambda x: widen(x) / 2, "having a bias of 126": lambda x: widen(x) * 2},
+}
 
 
 def misread_scales(call: Call, outputs: Outputs, _: Run) -> Iterator[Experiment]:
@@ -36,11 +41,10 @@ def misread_scales(call: Call, outputs: Outputs, _: Run) -> Iterator[Experiment]
 
 def misread_formats(call: Call, outputs: Outputs, _: Run) -> Iterator[Experiment]:
     for names in (("a", "b"), _SCALES):
-        dtype, both = call[names[0]].dtype.name, " and ".join(names)
-        for other in _OTHER_FP8.get(dtype, ()):
-            read = {name: call[name].view(other).astype(float) for name in names}
-            if all(np.isfinite(call[name].view(other)).all() for name in names):
-                yield Experiment("convention", f"it reads {both} as {other}", call.unrounded(**read), outputs)
+        dtype = call[names[0]].dtype.name
+        for other, misread in _MISTAKEN.get(dtype, {}).items():
+            read = call.unrounded(**{name: misread(call[name]) for name in names})
+            yield Experiment("convention", f"it reads {dtype} as {other}", read, outputs)
         if dtype in NARROW_FLOATS:
             least = max(NARROW_FLOATS[dtype].smallest_normal, 2.0**-126)
             flushed = {name: np.where(np.abs(call.wide(name)) < least, 0.0, call.wide(name)) for name in names}

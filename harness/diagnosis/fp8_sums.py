@@ -20,8 +20,8 @@ _PROMOTIONS = (32, 64, 128, 256, 512, 1024, 2048, "never")
 _GPUS = {"h100": "Hopper", "ada": "Ada"}
 #: The model is slow, and so many rows are evidence enough.
 _ROWS = 4
-#: A model has the kernel's own errors if it leaves less than this share of them.
-_SAME = 0.1
+#: A model has the kernel's own errors if it leaves less than the first share of them, and nearly if the second.
+_SAME, _NEAR = 0.005, 0.1
 #: Failing that, its errors are alike if their length and their bias are within this factor of the kernel's.
 _ALIKE = 2.0
 
@@ -71,7 +71,7 @@ def fp8_sums(context: DiagnosisContext, failure: Failure) -> Cause | None:
     models = list(_models(context, call, outputs[0])) if (outputs := context.run(call)) else []
     # Where single products are exact, it is the sum that loses. Otherwise any cut may give such a bias.
     only_sums = context.passed("hidden-precision") and all(x.case.kind != "hidden-precision" for x in context.failures)
-    fitting = [x for x in models if x.residue < _SAME or (x.is_alike and only_sums)]
+    fitting = [x for x in models if x.residue < _NEAR or (x.is_alike and only_sums)]
     if not (best := min(fitting, key=lambda x: x.residue, default=None)):
         return None
     declared = context.declaring(declared=[context.subject.declared, best.precision])

@@ -24,7 +24,7 @@ _MOST_SOURCES = 3
 
 def _peak(x: Array) -> float:
     """Of the finite values, leaving out a mask's lowest number, which stands for minus infinity."""
-    return peak_of(widen(x), FORMATS[x.dtype.name].largest)
+    return peak_of(widen(x), FORMATS[x.dtype.name].largest if x.dtype in DTYPES.values() else np.inf)
 
 
 def _shifted(call: Call, shifts: Shifts, part: float = 1.0) -> Call:

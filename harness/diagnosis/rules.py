@@ -131,6 +131,12 @@ class Rule:
             dict.fromkeys((*self.options, *self.alternatives, *(name for x in self.conditions for name in x.names)))
         )
 
+    @property
+    def formats(self) -> tuple[str, ...]:
+        """Those of its options that only say what the arrays hold, which a kernel cannot ignore or go without."""
+        op = self.context.subject.op
+        return tuple(x for x in self.options if x in op.open_options and x not in op.features)
+
     def if_regular(self) -> "Rule":
         """Without its sizes, if some follow no rule. Beside a cause, those are where its inputs happen to show it."""
         clauses = (x.clause for x in self.conditions if x.clause)
@@ -241,7 +247,8 @@ class Rule:
             if all(isinstance(x, str | int | float | tuple) for x in failing):
                 listed = tuple(dict.fromkeys(failing))
                 others = (x.options[name] for x in self.context.passed() if self.holds(x))
-                if len(listed) <= _MOST_VALUES and any(not callable(x) and x not in listed for x in others):
+                is_telling = len(listed) <= _MOST_VALUES and any(not callable(x) and x not in listed for x in others)
+                if is_telling or name in self.formats:
                     values.append((name, listed))
         return replace(self, values=tuple(values))
 

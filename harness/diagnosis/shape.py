@@ -31,7 +31,8 @@ def _kind(failure: Failure, rule: Rule) -> str:
         return "shape" if rule.conditions or failure.result.check == "shape" else "interface"
     if not _is_plain(failure, rule) or not rule:
         return "unknown"
-    return "shape" if rule.conditions else "unknown" if failure.result.check == "finite" else "ignored-option"
+    is_unexplained = failure.result.check == "finite" or (rule.formats and rule.formats == rule.options)
+    return "shape" if rule.conditions else "unknown" if is_unexplained else "ignored-option"
 
 
 def _by_rule(failure: Failure, rule: Rule) -> Cause:
@@ -49,7 +50,7 @@ def _by_rule(failure: Failure, rule: Rule) -> Cause:
         claim = f"it {what} {fitted.words}".rstrip()
         if fitted.needs_inputs:
             claim += f"{',' * bool(fitted)} on inputs like those of {case.id}; ordinary values pass"
-        elif not fitted.conditions:
+        elif not (fitted.conditions or fitted.formats):
             claim += f", and right without {'it' if len(fitted.options) == 1 else 'any one of them'}"
         text = claim
         if clauses := [x.clause for x in fitted.conditions if x.clause]:
