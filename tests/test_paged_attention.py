@@ -30,7 +30,13 @@ def answered(call):
 
 
 class TestReference:
-    @pytest.mark.parametrize("name", ["x-causal+grouped+shared-pages", "x-causal+left-window+softcap+fp8"])
+    @pytest.mark.parametrize(
+        "name",
+        [
+            "x-causal+left-window+softcap+fp8+grouped+shared-pages",
+            pytest.param("normal-causal", marks=pytest.mark.nightly),
+        ],
+    )
     def test_it_is_that_of_jaxs_ragged_paged_attention(self, name):
         theirs = pytest.importorskip("jax.experimental.pallas.ops.tpu.ragged_paged_attention")
         call = built(name)
@@ -181,11 +187,13 @@ class TestConventions:
                 "paged_attention", arrays, -out, conventions=conventions, diagnose=False, **call.options
             )
 
+    @pytest.mark.nightly
     def test_a_kernel_that_needs_finite_slots_may_say_so(self):
         check = {"op": "paged_attention", "kernel": faults.UnusedSlotsTimesZero(), "cases": ["normal", "fp8"]}
         assert "unused_slots = finite" in str(goldref.check(**check).diagnoses[0])
         assert goldref.check(**check, conventions={"unused_slots": "finite"}).passed
 
+    @pytest.mark.nightly
     def test_that_excuses_no_slot_with_a_weight(self):
         kernel, conventions = faults.LongestLengthForEverySequence(), {"unused_slots": "finite"}
         report = goldref.check("paged_attention", kernel, cases="normal-decode", conventions=conventions)

@@ -89,6 +89,8 @@ def edges() -> Iterator[Case]:
         yield case(f"edge-Lk{keys}", _EDGES, B=2, Lq=1, Lk=keys, D=8, **_ONE_HEAD)
     for queries, keys in ((16, 16), (17, 33), (64, 128), (65, 66), (129, 300), (257, 257)):
         yield case(f"causal-Lq{queries}-Lk{keys}", B=3, Lq=queries, Lk=keys, D=8, causal=True, **_ONE_HEAD)
+    # The last split, whatever its size, holds only keys that the first queries may not see.
+    yield case("causal-Lq4-Lk4098", _EDGES, B=2, Lq=4, Lk=4098, D=8, causal=True, **_ONE_HEAD)
     for dim, value_dim in ((1, 0), (7, 0), (65, 0), (96, 0), (256, 0), (192, 128)):
         yield case(f"edge-D{dim}" + f"-Dv{value_dim}" * bool(value_dim), B=2, Lq=3, Lk=20, D=dim, Dv=value_dim)
     yield case("mla-decode", B=2, Hq=16, Lq=1, Lk=100, P=64, **_MLA)
@@ -100,6 +102,8 @@ def edges() -> Iterator[Case]:
         yield case(f"pages-{pages}-decode", pages=pages, Lq=1, D=4, P=1, **_ONE_HEAD)
     yield case("edge-Lk70001", _EDGES, B=2, Lq=1, Lk=70_001, D=2, **_ONE_HEAD)
     yield case("edge-Lk70001-P1", _EDGES, B=1, Lq=1, Lk=70_001, D=2, P=1, **_ONE_HEAD)
+    yield case("batch-1031-decode", B=1031, Lq=1, Lk=9, D=4, P=4, tier="full", **_ONE_HEAD)
+    yield case("tokens-65792", Batch(lengths=lengths.uniform), B=257, Lq=256, Lk=256, D=2, tier="full", **_ONE_HEAD)
     huge: dict[str, Any] = {"Hq": 8, "Hkv": 8, "D": 128, "Dv": 8, "dtypes": HALF, "tier": "huge"}
     yield case("over-2-to-the-31-elements", pages=2**17 + 43, **huge)
 

@@ -4,8 +4,15 @@ from collections.abc import Iterator
 
 import numpy as np
 
-from goldref.conformance.paged_attention.sequences import empty_rows, live_entries, with_stale_slots, without_empty_rows
-from goldref.conformance.sdpa.hypotheses import misread_options
+from goldref.conformance.paged_attention.sequences import (
+    as_sdpa,
+    empty_rows,
+    live_entries,
+    only,
+    with_stale_slots,
+    without_empty_rows,
+)
+from goldref.conformance.sdpa.hypotheses import misread_lse, misread_options, peaks_of
 from goldref.ops.call import Call, Outputs
 from goldref.ops.experiments import Experiment, Run
 
@@ -59,6 +66,9 @@ def misreadings(call: Call, outputs: Outputs, run: Run) -> Iterator[Experiment]:
     scales = _misread_scales(call) if {"k_scale", "v_scale"} <= call.options.keys() else ()
     for kind, claim, misread in (*scales, *misread_options(call)):
         yield Experiment(kind, claim, misread, outputs)
+    if call.options.get("return_lse") and not empty_rows(call, {}).any():
+        peaks = np.concatenate([peaks_of(x)[0].T for x in as_sdpa(call, {})])
+        yield from misread_lse(call, outputs, peaks, head_axis=-1)
     yield from _reading_elsewhere(call, outputs, run)
 
 
@@ -72,6 +82,20 @@ def _reading_elsewhere(call: Call, outputs: Outputs, run: Run) -> Iterator[Exper
         yield Experiment("mask-sentinel", claim, call, outputs, fix)
     for words, misread in _misread_index(call):
         yield Experiment("shape", f"it {words}", misread, outputs)
+
+
+def _with_no_empty_split(call: Call, outputs: Outputs) -> Iterator[tuple[str, Call]]:
+    """For an output that is not finite: calls in which every block of keys has one that is seen."""
+    is_lost = ~np.isfinite(outputs[0]).all(axis=(1, 2))
+    if not is_lost.any() or empty_rows(call, {}).any():
+        return
+    if "window" in call.options or call.options.get("causal"):
+        yield "a mask hides some of a sequence's keys, and right with none", call.without("window", "causal")
+    number = int(np.searchsorted(call["cu_seqlens_q"], is_lost.argmax(), side="right")) - 1
+    alone = only(call, slice(number, number + 1), slice(*call["cu_seqlens_q"][number : number + 2].tolist()))
+    table = call["block_table"][number : number + 1, : alone["block_table"].shape[1]]
+    in_place = alone.with_(k_cache=call["k_cache"], v_cache=call["v_cache"], block_table=table)
+    yield "a sequence is in this batch, and right when it is alone in a table of its own width", in_place
 
 
 def remedies(call: Call, outputs: Outputs, run: Run) -> Iterator[Experiment]:
@@ -88,6 +112,8 @@ def remedies(call: Call, outputs: Outputs, run: Run) -> Iterator[Experiment]:
     if empty_rows(call, {}).any():
         filled = without_empty_rows(call)
         yield Experiment("mask-sentinel", "it is wrong where a query sees no key", filled, run(filled), "0 / 0?")
+    for words, other in _with_no_empty_split(call, outputs):
+        yield Experiment("mask-sentinel", f"it is not finite when {words}", other, run(other), "an empty split?")
     if len(np.unique(used := table[live_entries(call)])) < len(used):
         own = np.arange(table.size, dtype=np.int32).reshape(table.shape)
         copied = call.with_(**{name: call[name][table.ravel()] for name in ("k_cache", "v_cache")}, block_table=own)

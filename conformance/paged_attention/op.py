@@ -80,6 +80,10 @@ class PagedAttention(Op):
         _, *others = (indexing.arguments({"values": values, "index": index}) for values, index in choices)
         return replace(super().signature, variants=tuple(others))
 
+    def conventions_of(self, call: Call) -> Mapping[str, tuple[str, ...]]:
+        of_lse = () if call.options.get("return_lse") else (*lse.CONVENTIONS, "lse_layout")
+        return {name: x for name, x in self.conventions.items() if name not in of_lse}
+
     def kernel_arrays(self, conventions: Conventions) -> tuple[str, ...]:
         return indexing.arguments(conventions)
 

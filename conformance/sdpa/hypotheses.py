@@ -72,10 +72,19 @@ class _KeepingPeaks(Arithmetic):
 
 
 def lse_misreadings(call: Call, outputs: Outputs, run: Run) -> Iterator[Experiment]:
-    if not call.options.get("return_lse"):
-        return
+    if call.options.get("return_lse"):
+        yield from misread_lse(call, outputs, peaks_of(call))
+
+
+def peaks_of(call: Call) -> Array:
+    """[B, Hq, Lq]: the maximum that each row's softmax subtracts."""
     sdpa.sdpa(ar := _KeepingPeaks(), *call.arrays.values(), **call.options)
-    (out, lse), peak = outputs, ar.peaks[..., 0]
+    return ar.peaks[..., 0]
+
+
+def misread_lse(call: Call, outputs: Outputs, peak: Array, head_axis: int = -2) -> Iterator[Experiment]:
+    """`peak` has the LSE's shape."""
+    out, lse = outputs
     mended = {
         "lacks the maximum that was subtracted from the scores": lse + peak,
         "adds a logarithm in base 2 to a maximum in base e": peak + (lse - peak) * math.log(2),
@@ -84,7 +93,7 @@ def lse_misreadings(call: Call, outputs: Outputs, run: Run) -> Iterator[Experime
     if call["scale"]:
         mended["has the maximum of the scores before they are scaled"] = lse + peak * (1 - 1 / call["scale"])
     if "sinks" in call.options:
-        mended["leaves out the sinks"] = np.logaddexp(lse, call.wide("sinks")[:, None])
+        mended["leaves out the sinks"] = np.logaddexp(lse, call.wide("sinks").reshape(-1, *[1] * ~head_axis))
     for words, x in mended.items():
         yield Experiment("convention", f"its LSE {words}", call, (out, x))
 

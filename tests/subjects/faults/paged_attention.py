@@ -145,6 +145,27 @@ class SplitOutsideTheWindowIsNan(Split):
         return np.where(lse == -np.inf, np.nan, out), lse
 
 
+@plant("float16", "mapping", "mask-sentinel")
+class SplitPastAShortSequenceIsNan(Split):
+    """The splits are counted for the longest sequence."""
+
+    def length(self, seq_lens, number, queries):
+        self.longest = seq_lens.max()
+        return super().length(seq_lens, number, queries)
+
+    def merge(self, sink, parts):
+        out, lse = super().merge(sink, parts)
+        return out + (np.nan if 0 < len(parts) < len(self.splits(self.longest)) else 0), lse
+
+
+@plant("float32", "option", "convention")
+class LseLacksItsMaximum(PagedAttention):
+    def part(self, scores, v):
+        out, lse = super().part(scores, v)
+        peak = self.peak(scores, -np.inf)
+        return out, lse - (np.where(peak == -np.inf, 0, peak) if self.sinks is None else 0)
+
+
 @plant("bfloat16", "mask-sentinel", "mask-sentinel")
 class MergeOfEmptySplitsIsNan(Split):
     """-inf - -inf: vllm#39148, vllm#27491."""
