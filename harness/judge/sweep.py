@@ -6,7 +6,7 @@ import numpy as np
 
 from goldref.judge import constants
 from goldref.judge.budget import Budget
-from goldref.judge.parts import Cut, Parts, Sample, targets_of
+from goldref.judge.parts import Cut, Parts, Sample, flat, targets_of
 from goldref.judge.rows import LEANING_ROWS, Rows, Tally
 from goldref.judge.subject import Subject
 from goldref.judge.summary import Fault, Summary
@@ -152,8 +152,34 @@ class Sweep:
                 exceeded[0], cut.call, parts, max(ratios.values()), rows.worst(own, limits)
             )
 
+    def _fails_at_the_start(self, index: int) -> bool:
+        """Whether the first part has the whole's bias too, beyond its own budget. In a recurrence it costs least."""
+        summary, cost = self._summary(index), self._split.cost
+        if index or abs(summary.gain) <= summary.gain_limit:  # The start has none of a final state.
+            return False
+        first = self._part_at(index, 0, self._blocks[0])
+        last = self._part_at(index, math.prod(self._specs[index].shape) - 1, self._blocks[-1])
+        if cost(first).work > _CHEAP * cost(last).work:
+            return False
+        cut, parts = self._drawn_on(first)
+        position = parts.position(summary.name)
+        own = parts.targets[position].errors(flat([cut.outputs[index]])).gain * np.sign(summary.gain)
+        shared = min(own, abs(summary.gain))
+
+        def against(budgets: list[Budget]) -> tuple[float, float]:
+            limit = max(budgets[position].gain, summary.gain_limit)
+            return limit, shared / limit
+
+        if shared <= (limit := parts.settle(against, self._most_draws, enough=1.0)):
+            return False
+        self._gain_limits[index] = limit
+        self._faults[index] = Fault("bias", cut.call, parts, abs(summary.gain) / limit)
+        return True
+
     def _settle_bias(self, index: int) -> None:
         """Rows unlike the sample's may lean honestly, so those that add most to a bias are drawn on too."""
+        if self._fails_at_the_start(index):
+            return
         while abs((summary := self._summary(index)).gain) > summary.gain_limit and self._sample.deepen():
             pass
         if abs(summary.gain) <= summary.gain_limit:

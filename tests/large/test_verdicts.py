@@ -7,6 +7,7 @@ import numpy as np
 import pytest
 
 import goldref
+from goldref.conformance.delta_rule.blocks import HeadsAndTokens
 from goldref.declare import declare
 from goldref.judge.tiling import Tiling
 from goldref.judge.trial import examine_call, judge
@@ -109,6 +110,21 @@ def test_one_nan_is_found(name):
 def test_a_bias_that_no_row_shows_is_found():
     subject, call, (out,) = answered("matmul", "bfloat16")
     assert in_several_blocks(subject, call, (out * 1.003,)).check == "bias"
+
+
+def test_a_recurrences_bias_is_confirmed_on_its_first_tokens(monkeypatch):
+    subject = declared(next(x for x in IN_NUMPY if x.op == "delta_rule"))
+    call = subject.op.case_named("x-plain").resized(T=1100, Hk=1, Hv=1, K=8, V=8).build("float16", 0)
+    (out, state), ends, reference = subject.run(call), [], HeadsAndTokens.reference
+
+    def noted(self, ar, box, *others):
+        ends.append(box[-1].stop)
+        return reference(self, ar, box, *others)
+
+    monkeypatch.setattr(HeadsAndTokens, "reference", noted)
+    with in_blocks(held=Tiling(subject.op, call, {}).cost.held / 5, work=1):
+        assert examine_call(subject, call, (out * 1.003, state)).result().check == "bias"
+    assert max(ends) <= 256
 
 
 def test_a_row_that_is_unlike_the_sample_gets_a_budget_of_its_own():
