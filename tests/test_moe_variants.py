@@ -241,6 +241,6 @@ def test_the_cpu_kernel_names_a_bad_option(options, complaint):
 def test_a_kernel_that_names_no_extension_meets_their_cases_only_on_request(kernel):
     cases = load_op("matmul").cases()
     subject = declare("matmul", kernel)
-    assert all(subject.takes_on(case) == ("quantization" not in case.options) for case in cases)
+    assert all(subject.takes_on(case) == case.options.keys().isdisjoint(("quantization", "bias")) for case in cases)
     (result,) = goldref.check("matmul", kernel, cases="q4_k-normal").results
     assert result.verdict is goldref.Verdict.UNSUPPORTED

@@ -55,12 +55,9 @@ def with_arrays(draw: Draw, s: Sizes, **given: Any) -> Call:
     }
     arrays |= {name: np.broadcast_to(x, arrays[name].shape) for name, x in given.items()}
     scheme = draw.options.get("scheme")
-    typed = {
-        name: x if scheme and name in WEIGHTS else draw.cast(x) for name, x in arrays.items() if name != "router_logits"
-    }
-    call = Call(
-        draw.dtype, arrays | typed | {"router_logits": arrays["router_logits"].astype(np.float32)}, {"top_k": s.top_k}
-    )
+    arrays |= {name: draw.cast(arrays[name]) for name in (("x",) if scheme else ("x", *WEIGHTS))}
+    arrays["router_logits"] = arrays["router_logits"].astype(np.float32)
+    call = Call(draw.dtype, arrays, {"top_k": s.top_k})
     return scaled_experts(call, scheme) if scheme else call
 
 
