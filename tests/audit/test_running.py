@@ -199,6 +199,26 @@ def test_torchs_own_modules_pass_and_give_the_same_bits(name, way):
     assert torch.equal(report.output, expected) or (way == "autocast" and "encoder" in name)
 
 
+class Float8Linear(nn.Module):
+    def __init__(self):
+        super().__init__()
+        self.register_buffer("weight", torch.randn(32, 64).to(torch.float8_e4m3fn))
+
+    def forward(self, x):
+        scale = x.float().abs().amax(-1, keepdim=True) / 448
+        narrow = (x / scale).to(self.weight.dtype)
+        return torch._scaled_mm(narrow, self.weight.T, scale, torch.full((1, 32), 0.3), out_dtype=x.dtype)
+
+
+def test_an_fp8_product_is_judged():
+    torch.manual_seed(0)
+    model, x, op = Float8Linear(), torch.randn(16, 64, dtype=torch.bfloat16), aten._scaled_mm.default
+    report = goldref.audit(model, x)
+    assert (report.passed, report.coverage) == (True, 1), report
+    with Backend(op, lambda a, b, a_scale, *rest, **options: op(a, b, a_scale.roll(1), *rest, **options)):
+        assert [x.op for x in goldref.audit(model, x).failures] == [str(op)]
+
+
 def test_dropout_is_listed_and_the_twin_draws_none_of_the_models_numbers():
     model, x = nn.Sequential(nn.Linear(8, 8), nn.Dropout(), nn.Dropout()), torch.ones(4, 8)
     reference = copy.deepcopy(model)

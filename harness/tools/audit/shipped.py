@@ -16,6 +16,7 @@ from goldref.reference.formats import DTYPES, Array
 from goldref.tools.audit.observation import ATTENTION, Layout, Observed
 
 _BIASED = "aten.addmm.default"
+_SCALED = "aten._scaled_mm.default"
 _GROUPED = "aten._grouped_mm.default"
 _PRODUCTS = ("aten.mm.default", "aten.bmm.default", _GROUPED)
 #: A product with a bias is judged on so many weights at a time.
@@ -40,6 +41,8 @@ def declared_by_torch(observed: Observed) -> tuple[str, ...]:
     is_wide = all(x.dtype == np.float32 for x in observed.outputs)
     if is_wide and seen.program and any(x.op == ATTENTION for x in seen.program.steps):
         return declarations.of_torch_efficient_attention(backend)
+    if seen.what == _SCALED and backend == "cuda":
+        return ("fp8-fast-accum" if _arguments(observed).get("use_fast_accum") else "fp8-promoted",)
     return declarations.of_torch_products(backend)
 
 
@@ -75,7 +78,7 @@ def _is_row_major(layout: Layout) -> bool:
 def shipped_parts(observed: Observed) -> list[Part]:
     """None if the op is no shipped one, or takes what that does not."""
     name, out = observed.seen.what, observed.outputs[0]
-    if name not in (ATTENTION, *_PRODUCTS) or (dtype := out.dtype.name) not in DTYPES:
+    if name not in (ATTENTION, _SCALED, *_PRODUCTS) or (dtype := out.dtype.name) not in DTYPES:
         return []
     given = _arguments(observed)
     if name == ATTENTION:
@@ -90,6 +93,8 @@ def shipped_parts(observed: Observed) -> list[Part]:
     a, b = given["self"], given["mat2"]
     if a is None or b is None:
         return []
+    if name == _SCALED:
+        return _scaled_product(given, out)
     if name != _GROUPED:
         return [_product(a, b, out)]
     if (a.ndim, b.ndim) != (2, 3) or given.get("bias") is not None:
@@ -100,6 +105,18 @@ def shipped_parts(observed: Observed) -> list[Part]:
 
 def _product(a: Array, b: Array, out: Array, where: str = "") -> Part:
     return Part(load_op("matmul"), Call(out.dtype.name, {"a": a, "b": b}), (out,), where=where, factors=("a", "b"))
+
+
+def _scaled_product(given: Mapping[str, Any], out: Array) -> list[Part]:
+    """With a scale for each tensor, or for each row and column."""
+    arrays = {"a": given["self"], "b": given["mat2"]} | {f"{x}_scale": np.atleast_2d(given[f"scale_{x}"]) for x in "ab"}
+    (rows, depth), columns = arrays["a"].shape, out.shape[1]
+    blocks = {((1, 1), (1, 1)): (rows, depth, columns), ((rows, 1), (1, columns)): (1, depth, 1)}
+    if not (block := blocks.get((arrays["a_scale"].shape, arrays["b_scale"].shape))):
+        return []
+    options = {"block": block, "out_dtype": out.dtype.name}
+    options |= {} if given.get("bias") is None else {"bias": given["bias"]}
+    return [Part(load_op("scaled_matmul"), Call(out.dtype.name, arrays, options), (out,))]
 
 
 def factors_of(observed: Observed) -> tuple[str, ...]:
