@@ -147,7 +147,8 @@ def _random_tests(pool: Sequence[KernelCase], seed: int) -> Iterator[KernelCase]
         # A generated case that is left as it is keeps a name that `--case` takes.
         if case and (not case.is_generated or draw.uniform() < 0.5):
             case = _moved(draw, subject, replace(case, name=f"fuzz-{number}-{case.name}"), other)
-        if case and test.dtype in case.dtypes and _is_well_formed(subject, subject.fitted(case), test.dtype, seed):
+        is_due = case and test.dtype in case.dtypes and subject.takes_on(case)
+        if case and is_due and _is_well_formed(subject, subject.fitted(case), test.dtype, seed):
             yield test._replace(case=subject.fitted(case))
             due = pool
 
