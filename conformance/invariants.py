@@ -71,9 +71,13 @@ def overread_cases(case: CaseMaker, **odd_sizes: Any) -> Iterator[Case]:
 
 def repeatable(trial: Trial, call: Call) -> None:
     """Equal calls agree, and calls that differ in one array do not: no answer is replayed or later overwritten."""
+    repeatable_among(trial, call, {name: call.with_(**{name: x}) for name, x in trial.redrawn().arrays.items()})
+
+
+def repeatable_among(trial: Trial, call: Call, others: Mapping[str, Call]) -> None:
+    """The same with these `others`, by what differs in each."""
     first = trial.conforms(call, trial.run(call, hold=True))
-    for name, x in trial.redrawn().arrays.items():
-        changed = call.with_(**{name: x})
+    for name, changed in others.items():
         outputs = trial.run(changed)
         if mismatch := trial.mismatch(call, trial.subject.reread(call) or first, first):
             raise FailureError("side-effect", f"a later call overwrote an earlier result in {mismatch}", call)

@@ -4,11 +4,10 @@ from dataclasses import replace
 
 import numpy as np
 
-from goldref.conformance.invariants import unaligned
+from goldref.conformance.invariants import repeatable_among, unaligned
 from goldref.conformance.paged_attention.sequences import CACHES, bands, live_entries, only
-from goldref.judge.constants import REPEATS
 from goldref.judge.trial import Trial
-from goldref.judge.verdict import FailureError, UnsupportedError
+from goldref.judge.verdict import UnsupportedError
 from goldref.ops.call import Call
 from goldref.ops.case import Procedure
 from goldref.reference.formats import FLOAT32
@@ -68,24 +67,16 @@ def pages_behind_the_window_do_not_matter(trial: Trial, call: Call) -> None:
 
 def follows_its_index(trial: Trial, call: Call) -> None:
     """Later calls of the same shapes are right, and so no plan, table or answer is kept from an earlier one."""
-    first = trial.conforms(call, trial.run(call, hold=True))
     queries, lengths = np.diff(call["cu_seqlens_q"]), call["seq_lens"]
     backwards = {"block_table": call["block_table"][::-1], "seq_lens": lengths[::-1]}
     changes = {
         "q": call.with_(q=-call.wide("q")),
-        "the caches": call.with_(**{name: -call.wide(name) for name in CACHES}),
+        "cache": call.with_(**{name: -call.wide(name) for name in CACHES}),
         "seq_lens": call.with_(seq_lens=np.maximum(lengths - 3, queries).astype(np.int32)),
-        "the pages": _moved(trial, call),
-        "the sequences' order": call.with_(**backwards, cu_seqlens_q=np.cumsum([0, *queries[::-1]], dtype=np.int32)),
+        "block_table": _moved(trial, call),
+        "order of sequences": call.with_(**backwards, cu_seqlens_q=np.cumsum([0, *queries[::-1]], dtype=np.int32)),
     }
-    for what, changed in changes.items():
-        outputs = trial.run(changed)
-        if mismatch := trial.mismatch(call, trial.subject.reread(call) or first, first):
-            raise FailureError("side-effect", f"a later call overwrote an earlier result in {mismatch}", call)
-        trial.conforms(changed, outputs, context=f"after a call that differed in {what}")
-    for _ in range(REPEATS):
-        if mismatch := trial.mismatch(call, trial.conforms(call, context="on a repeated call"), first):
-            trial.drifted(call, mismatch)
+    repeatable_among(trial, call, changes)
 
 
 def with_views(**layouts: str) -> Procedure:

@@ -78,7 +78,10 @@ def undeclared_signature(context: DiagnosisContext, failure: Failure) -> Cause |
         answered = [x for x in tried if failure.under(declaring(x)).check not in (None, *_OF_CALLING)]
         # A wrong layout may be why none of them got an answer, but not in a kernel that passes other cases.
         for added in answered[:1] or [x for x in tried if len(x) == 1 and not context.passed()]:
-            yield from _with_one_more(subject, added)
+            for more in _with_one_more(subject, added):
+                # Where the op's own convention is enough, that of calling is not borne out.
+                if not declaring({name: x for name, x in more.items() if name not in added}).clears(failure):
+                    yield more
 
     for added in () if failure.is_costly else attempts():
         if (other := declaring(added)).clears(failure) and keeps_passes(other, failure):
