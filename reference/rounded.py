@@ -18,6 +18,7 @@ from goldref.reference.precision import Precision, Role, Site
 # Vendors' exp, log, sqrt and tanh are off by about twice as much as a correctly rounded result.
 _LIBRARY_FUNCTION = Format(FLOAT32.bits - 1)
 _SUM_BLOCK = 256
+_STRIP = 256
 _OVERFLOWED = 2.0**400
 #: One draw in so many has no dither in a traced function's sites and sums. It is prime, so every form meets one.
 _PLAIN_EVERY = 7
@@ -199,9 +200,19 @@ def _dither(draw: int, name: str) -> float:
     return 2.0 ** (word / 2**64 - 0.5)
 
 
+def _as_float32_rows(x: Array) -> Array:
+    """In C order. A long transpose, such as that of a cache of keys, is copied in strips that the CPU's cache holds."""
+    if x.shape[-1] <= _STRIP or abs(x.strides[-1]) <= x.itemsize:
+        return x.astype(np.float32, order="C")
+    copied = np.empty(x.shape, np.float32)
+    for start in range(0, x.shape[-1], _STRIP):
+        copied[..., start : start + _STRIP] = x[..., start : start + _STRIP]
+    return copied
+
+
 def sequential_float32_matmul(a: Array, b: Array) -> Array:
     """a @ b in float32, adding the products strictly in order, as the least careful honest kernel does."""
-    a, b = a.astype(np.float32, order="C"), b.astype(np.float32, order="C")
+    a, b = a.astype(np.float32, order="C"), _as_float32_rows(b)
     if b.shape[-1] == 1:
         return np.add.accumulate(a * b.mT, axis=-1)[..., -1:]
     # With two or more contiguous columns einsum's inner loop runs along them, which leaves the sum in order.

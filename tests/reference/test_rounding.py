@@ -47,3 +47,8 @@ def test_a_sigmoid_reaches_zero_where_it_would_be_subnormal():
     before, after = 1 / (1 + ar.exp(np.array([87.0, 88.0])))
     assert before == pytest.approx(np.exp(-87), rel=1e-6, abs=0)
     assert np.float32(after) == 0
+
+
+def test_a_long_transpose_gives_the_bits_of_its_copy():
+    a, keys = (np.random.default_rng(0).normal(size=shape) for shape in ((2, 3, 8), (2, 700, 8)))
+    assert np.array_equal(sequential_float32_matmul(a, keys.mT), sequential_float32_matmul(a, keys.mT.copy()))
