@@ -200,10 +200,10 @@ class TestConventions:
         assert "takes the longest of seq_lens" in str(report.diagnoses[0])
 
 
-def test_an_empty_row_fails_a_kernel_only_if_its_lse_is_asked_for():
+def test_a_nan_in_an_empty_row_is_no_advisory():
     cases = ["empty-rows-decode", "empty-rows-lse-decode"]
     report = goldref.check("paged_attention", faults.MergeOfEmptySplitsIsNan(), cases=cases, diagnose=False)
-    assert [(x.verdict, bool(x.advisory)) for x in report.results] == [("fail", True), ("fail", False)]
+    assert [(x.verdict, bool(x.advisory)) for x in report.results] == [("fail", False)] * 2
 
 
 class TestInvariants:

@@ -19,7 +19,7 @@ from goldref.conformance.paged_attention.cases import GROUPS
 from goldref.conformance.paged_attention.factors import FACTORS
 from goldref.conformance.paged_attention.lengths import Sizes
 from goldref.conformance.paged_attention.scale_axes import SCALE_AXES
-from goldref.conformance.paged_attention.sequences import CACHES, as_sdpa, empty_rows, live_entries, without_empty_rows
+from goldref.conformance.paged_attention.sequences import CACHES, as_sdpa, empty_rows, live_entries
 from goldref.conformance.sdpa import advisories
 from goldref.conformance.sdpa.op import OP as SDPA
 from goldref.kernels.shapes import paged_shape
@@ -150,9 +150,6 @@ class PagedAttention(Op):
         return call, (out, *(lse.excusing_empty_rows(x, empty, sinks, conventions) for x in rest))
 
     def tamed(self, call: Call, conventions: Conventions) -> Tamed | None:
-        # seq_lens counts the new tokens. Only a shard of a context has empty rows, and it is merged by its LSE.
-        if not call.options.get("return_lse") and empty_rows(call, conventions).any():
-            return Tamed("a sequence with fewer keys than queries", without_empty_rows(call))
         return advisories.tamed(call, conventions, as_sdpa, "k_cache")
 
 
