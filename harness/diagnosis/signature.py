@@ -91,6 +91,7 @@ def undeclared_signature(context: DiagnosisContext, failure: Failure) -> Cause |
             is_narrow = other.subject.calling.narrows_state and check == "dtype"
             kind = "side-effect" if check == "side-effect" else "precision" if is_narrow else "interface"
             declarations = {"conventions": other.subject.conventions}
+            claim = "dtype" if check == "dtype" else claim  # As for a wrong dtype that no convention allows.
             return Cause(kind, text, other.clears, claim, evidence=tuple(added), declarations=declarations)
     return None
 
