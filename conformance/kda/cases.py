@@ -11,13 +11,13 @@ from goldref.conformance.kda import families as c
 from goldref.conformance.paths import on_paths
 from goldref.ops.case import Case, CaseMaker
 
-_case = CaseMaker("kda", c.graded_channels, f.Sizes(T=70))
+_case = CaseMaker("kda", c.graded_channels, f.Sizes(T=70, V=12))
 
 
 def of_the_delta_rule() -> Iterator[Case]:
     for case in (c.as_kda(case) for group in by_head.GROUPS if group is not qwen3_next for case in group()):
-        # An emulator takes 20 s over so many steps, and has taken them through the same loop for the delta rule.
-        yield replace(case, is_shape_variant=True) if case.sizes.T > 2**15 else case
+        # An emulator takes seconds over these, and has taken them through the same loops for the delta rule.
+        yield replace(case, is_shape_variant=True) if case.kind == "index-overflow" else case
 
 
 def channels() -> Iterator[Case]:
