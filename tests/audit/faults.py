@@ -10,7 +10,7 @@ import torch
 from torch.nn import functional
 from torch.utils._python_dispatch import TorchDispatchMode
 
-from .model import HEAD, Attention, Expert, Mixture, Norm, Rope
+from .model import HEAD, Attention, Decoder, Expert, Mixture, Norm, Rope
 
 aten = torch.ops.aten
 
@@ -160,6 +160,25 @@ def fused_mlp_with_gelu(self, x):
 def residual_from_the_normed_input(self, x, mask, cache):
     x = self.norm2(x + self.attention(self.norm1(x), mask, cache))
     return x + self.mlp(x)
+
+
+@replaces("layers.1.norm1", diagnosis="side-effect")
+def norm_overwrites_the_residual(self, x):
+    return x.copy_(Norm.forward(self, x))
+
+
+@replaces("layers.0.attention", "store")
+def cache_loses_its_last_slot(self, cache, k, v):
+    stored = Attention.store(self, cache, k, v)
+    cache.keys[self.layer] = cache.keys[self.layer][:, :, :-1]
+    return stored
+
+
+@replaces("", step=1)
+def cache_length_is_not_advanced_in_decode(self, tokens, cache=None):
+    logits, cache = Decoder.forward(self, tokens, cache)
+    cache.length -= tokens.shape[1] == 1
+    return logits, cache
 
 
 def opaque_norm(self, x, columns=None):

@@ -112,6 +112,7 @@ HONEST = {
         lambda self, x: functional.rms_norm(x, x.shape[-1:], self.weight, 1e-6),
     ),
     "tokens in another order": ("layers.0.mlp", "forward", lambda self, x: Expert.forward(self, x.flip(1)).flip(1)),
+    "a scratch input": ("layers.0.mlp.down", "forward", lambda self, x: functional.linear(x.mul_(2), self.weight) / 2),
     "an overflow that does no harm": ("layers.0.mlp", "forward", _harmless_overflow),
 }
 

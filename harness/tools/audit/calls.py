@@ -19,7 +19,8 @@ from goldref.tools.audit.nests import by_name, tensors_in
 from goldref.tools.audit.observation import Basis, ModuleCall, Observation, Observed
 from goldref.tools.audit.programs import Writer, history
 from goldref.tools.audit.recording import Recorder, Scope
-from goldref.tools.audit.twin import Twin, Visit
+from goldref.tools.audit.twin import Twin
+from goldref.tools.audit.twin_call import Visit
 
 
 @dataclass

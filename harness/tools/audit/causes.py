@@ -32,6 +32,8 @@ def explain(observed: Observed, judged: Judged, precision: PrecisionSpec, *, in_
         declarations = (f"activations={x}" for x in ("float16", "bfloat16", "4", "3"))
         cure = next((x for x in declarations if judge(observed, [precision, x]).found.verdict is Verdict.PASS), None)
         return [Diagnosis("precision", seen.remark + f"\n    it passes with the precision {cure}" * bool(cure))]
+    if seen.cause == "side-effect":
+        return [Diagnosis(seen.cause, seen.remark)]
     if not (in_depth and subject and part) or found.check == "exact":
         return []
     if tail := _dropped_tail(subject, part):

@@ -24,7 +24,7 @@ def _parts(x: Any, within_objects: bool) -> Mapping[str, Any]:
 
 
 def _leaves(x: Any, path: str, within_objects: bool = True, within: tuple[int, ...] = ()) -> Iterator[tuple[str, Any]]:
-    if isinstance(x, torch.Tensor | torch.nn.Module):
+    if isinstance(x, torch.Tensor | torch.nn.Module | int):
         yield path, x
     elif id(x) not in within and len(within) < _DEEPEST:
         for step, part in _parts(x, within_objects).items():
@@ -35,6 +35,11 @@ def tensors_in(named: Mapping[str, Any], *, within_objects: bool = True) -> dict
     """By path, such as "cache.layers[0].keys"."""
     leaves = (leaf for name, x in named.items() for leaf in _leaves(x, name, within_objects))
     return {path: x for path, x in leaves if isinstance(x, torch.Tensor) and is_plain(x)}
+
+
+def counters_in(named: Mapping[str, Any]) -> dict[str, int]:
+    """By path, such as "cache.length"."""
+    return {path: x for name, nest in named.items() for path, x in _leaves(nest, name) if type(x) is int}
 
 
 def by_name(module: Any, args: tuple[Any, ...], kwargs: Mapping[str, Any]) -> dict[str, Any]:
@@ -62,7 +67,7 @@ class Frozen:
         self._shared: dict[int, Any] = {}
         memo: dict[int, Any] = {}
         for _, x in _leaves(nest, ""):
-            if isinstance(x, torch.nn.Module) or not is_plain(x) or memory.is_weight(x):
+            if not isinstance(x, torch.Tensor) or not is_plain(x) or memory.is_weight(x):
                 self._shared[id(x)] = x
             elif id(x) not in memo:
                 memo[id(x)] = view = memory.read(x, -1, may_be_blank=True)

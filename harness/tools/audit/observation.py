@@ -117,6 +117,7 @@ class Observation:
         ties: How many rows may honestly differ, since the program follows one way of breaking their ties.
         leads: How the module differs from the reference's, in its weights, settings and ops.
         is_tentative: Whether it counts only if a later comparison of this call with the reference is no pass.
+        blamed: The call that a failure is put down to, if not this one.
     """
 
     call: ModuleCall
@@ -134,6 +135,7 @@ class Observation:
     ties: int = 0
     leads: tuple[str, ...] = ()
     is_tentative: bool = False
+    blamed: ModuleCall | None = None
 
 
 @dataclass(frozen=True)

@@ -82,6 +82,10 @@ class Tally:
         if found.verdict is Verdict.FAIL:
             if seen.basis is Basis.REFERENCE and self._is_blamed_elsewhere(observed):
                 call.reference_gaps.append("a fault in a module that it calls shows here too")
+            elif seen.blamed:
+                self._modules.setdefault(seen.blamed.module, ModuleResult(seen.blamed.module, seen.blamed.kind))
+                observed = replace(observed, seen=replace(seen, call=seen.blamed, blamed=None, leads=()))
+                self._fail(self._calls.setdefault(seen.blamed.number, _Call(seen.blamed)), observed, judged)
             else:
                 self._fail(call, observed, judged)
         elif found.verdict is Verdict.PASS:

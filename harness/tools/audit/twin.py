@@ -1,61 +1,21 @@
-"""Running the trusted twin's module on what the model's got.
+"""The trusted twin, whose modules run in step with the model's."""
 
-Its children are not run: they are given what the model's were, and return what those returned. So only the module's
-own code is compared, at each value that it hands to a child, returns or keeps.
-"""
-
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from dataclasses import replace
-from functools import partial
 from typing import Any
 
-import numpy as np
 import torch
 
 from goldref.errors import UsageError
-from goldref.judge.frameworks import load_framework
-from goldref.reference.formats import FLOAT32, FLOAT_FORMATS
-from goldref.reference.graph import NotModelledError
-from goldref.reference.graph.torch_tracing.memory import name_of
-from goldref.tools.audit.differences import Line, differences, line_of, settings_of
-from goldref.tools.audit.hugging_face import MASK, has_other_attention, taking_any_mask, visible_keys
+from goldref.tools.audit.differences import differences
+from goldref.tools.audit.hugging_face import MASK, has_other_attention, taking_any_mask
 from goldref.tools.audit.matching import matched
-from goldref.tools.audit.memory import Memory, Ran, View, array_of, is_plain, same_bits
+from goldref.tools.audit.memory import Memory, is_plain
 from goldref.tools.audit.models import intercepting, named_modules, weights_of
-from goldref.tools.audit.nests import CannotCopyError, Frozen, by_name, state_of, take_state, tensors_in
-from goldref.tools.audit.observation import Basis, ModuleCall, Observation, Observed
-from goldref.tools.audit.programs import Writer, history
-from goldref.tools.audit.recording import Recorder, Scope
-from goldref.tools.audit.ties import tied_rows
-
-#: The twin's module call, to its recorder.
-_OWNER = 0
-#: No rounding moves a tensor by this share of its length.
-_FAR = 0.05
-
-Named = Mapping[str, Any]
-_near = partial(tensors_in, within_objects=False)
-
-
-class Visit:
-    """One call of one of the model's modules: what it was given, and what it left."""
-
-    def __init__(self, call: ModuleCall, order: int, arguments: Any, memory: Memory) -> None:
-        self.call, self.order, self._memory = call, order, memory
-        self.before = Frozen(arguments, memory)
-        self.children: list[Visit] = []
-        self.lines: list[Line] = []
-
-    def finish(self, arguments: Any, result: Any, module: Any, calls: int, order: int) -> None:
-        self.after, self.last_order = Frozen((arguments, result), self._memory), order
-        self.state, self.settings = Frozen(state_of(module), self._memory), settings_of(module)
-        #: Its own number, and those of the calls within it.
-        self.numbers = range(self.call.number, calls)
-
-
-def _put(view: View, device: Any) -> Any:
-    return load_framework("torch", str(device)).put(view.array)
+from goldref.tools.audit.nests import CannotCopyError
+from goldref.tools.audit.observation import Observed
+from goldref.tools.audit.twin_call import TwinCall, Visit
 
 
 class Twin:
@@ -65,7 +25,7 @@ class Twin:
         self._weights = {x.untyped_storage() for x in weights_of(twin) if is_plain(x)}
         self._has_other_attention = has_other_attention(model, twin)
         self._devices = {x.device for x in twin.parameters()}
-        self._run: _Run | None = None
+        self._run: TwinCall | None = None
 
     @contextmanager
     def ready(self) -> Iterator[None]:
@@ -81,7 +41,7 @@ class Twin:
         name = visit.call.module
         if (module := self._modules.get(name)) is None:
             return []
-        self._run = run = _Run(visit, Memory(self._weights), [MASK] * self._has_other_attention, is_opaque)
+        self._run = run = TwinCall(visit, Memory(self._weights), [MASK] * self._has_other_attention, is_opaque)
         devices = [x for x in self._devices if x.type == device != "cpu"]
         try:
             with torch.random.fork_rng(devices, device_type=device), taking_any_mask(module, self._has_other_attention):
@@ -103,157 +63,3 @@ class Twin:
         leads = [*leads[:1], *differences(visit.settings, module, visit.lines, run.lines)]
         known: dict[str, Any] = {"covers": tuple(left), "device": device, "leads": tuple(leads)}
         return [replace(x, seen=replace(x.seen, **known)) for x in run.found]
-
-
-class _Run:
-    def __init__(self, visit: Visit, memory: Memory, exempt: list[str], is_opaque: bool) -> None:
-        """The `exempt` arguments may come in another format. An opaque module's bits vouch for nothing."""
-        self._visit, self._memory, self._exempt, self._is_opaque = visit, memory, exempt, is_opaque
-        self._recorder, self._has_started = Recorder(memory, self._saw_op), False
-        self._tied_rows, self._held_in = 0, FLOAT32
-        #: The calls that the model's module made, and the twin's has not.
-        self.waiting = list(visit.children)
-        #: The twin's modules that ran as part of this one.
-        self.inlined: list[str] = []
-        self.found: list[Observed] = []
-        self.lines: list[Line] = []
-
-    def _saw_op(self, ran: Ran, results: list[View], gap: str) -> None:
-        self.lines += line_of(ran)
-        self._tied_rows += 0 if gap else tied_rows(ran, self._held_in)
-
-    @property
-    def _ties(self) -> int:
-        return self._tied_rows * self._recorder.has_decided
-
-    def compare(self, module: Any) -> None:
-        args, kwargs = self._visit.before.thaw(_put)
-        dtypes = (name_of(x.dtype) for x in _near({"": (args, kwargs)}).values())
-        self._held_in = min((FLOAT_FORMATS.get(x, FLOAT32) for x in dtypes), key=lambda x: x.bits, default=FLOAT32)
-        self._recorder.scope = Scope(_OWNER)
-        with self._recorder:
-            result = module(*args, **kwargs)
-        (their_args, their_kwargs), their_result = self._visit.after.thaw(_put)
-        ours, theirs = (_near({"output": x}) for x in (result, their_result))
-        if ours and theirs and not ours.keys() & theirs.keys():  # One of them returns a tuple.
-            ours, theirs = ({"output": next(iter(x.values()))} for x in (ours, theirs))
-        for path in (x for x in ours.keys() & theirs.keys() if ours[x].shape != theirs[x].shape):
-            shapes = f"{path} has shape {list(theirs[path].shape)}, and the reference's has {list(ours[path].shape)}"
-            self.note(self._visit.last_order, path, remark=shapes, cause="interface")
-        self._compare(self._visit.last_order, ours, theirs)
-
-        state, their_state = state_of(module), self._visit.state.thaw(_put)
-        kept = tensors_in(by_name(module, args, kwargs) | state)
-        kept = {path: x for path, x in kept.items() if self._memory.is_made_by(x, _OWNER)}
-        self._compare(self._visit.last_order, kept, tensors_in(by_name(module, their_args, their_kwargs) | their_state))
-        # The next call starts from the model's state, so that an error here is not counted again.
-        for name in state.keys() & their_state.keys():
-            ours, theirs = (tensors_in({name: x[name]}) for x in (state, their_state))
-            if ours.keys() & kept.keys() and _shapes(ours) == _shapes(theirs):
-                setattr(module, name.removeprefix("self."), their_state[name])
-
-    def called(self, name: str, module: Any, call: Callable[..., Any], args: Any, kwargs: Any) -> Any:
-        is_child, self._has_started = self._has_started, True
-        scope, self._recorder.scope = self._recorder.scope, None
-        try:
-            for child in (x for x in self.waiting if is_child and x.call.module == name):
-                ours, theirs = by_name(module, args, kwargs), by_name(module, *child.before.thaw(_put))
-                if not self._are_alike(ours, theirs):
-                    continue
-                start = len(self.found)
-                given, before = self._compare_arguments(child, ours, theirs)
-                if module._modules or not any(_is_far(x, before[path]) for path, x in given.items()):
-                    self.waiting.remove(child)
-                    return self._skipped(child, module, ours, given, before, scope)
-                # The model may give a plain layer its rows in another order, or scale them before it and not after.
-                self.found[start:] = [replace(x, seen=replace(x.seen, is_tentative=True)) for x in self.found[start:]]
-                break
-        finally:
-            self._recorder.scope = scope
-        self.inlined += [name] * is_child
-        return call(*args, **kwargs)
-
-    def _are_alike(self, ours: Named, theirs: Named) -> bool:
-        """Whether two calls differ only in the values of their tensors. Otherwise only running it can tell."""
-
-        def outline(given: Mapping[str, Any]) -> object:
-            given = {name: x for name, x in given.items() if name not in self._exempt}
-            scalars = {
-                name: x for name, x in given.items() if isinstance(x, int | float) and name in ours and name in theirs
-            }
-            return _shapes(_near(given)), scalars
-
-        if outline(ours) != outline(theirs):
-            return False
-        # After a tie, the child may have been given other tokens.
-        given, before = (_near(x) for x in (ours, theirs))
-        return not self._ties or all(x.equal(before[path]) for path, x in given.items() if path in before)
-
-    def _compare_arguments(self, child: Visit, ours: Named, theirs: Named) -> tuple[Named, Named]:
-        """Returns the tensors among them."""
-        given, before = _near({name: x for name, x in ours.items() if name not in self._exempt}), _near(theirs)
-        named = ({f"{child.call.module}({path})": x[path] for path in given} for x in (given, before))
-        self._compare(child.order, *named)
-        if self._exempt and (masks := visible_keys(ours.get(MASK), theirs.get(MASK))):
-            self._compare(child.order, *({f"{child.call.module}({MASK})": x} for x in masks))
-        return given, before
-
-    def _skipped(self, child: Visit, module: Any, ours: Named, given: Named, before: Named, scope: Any) -> Any:
-        """Leave the twin's arguments as the model's child left its own, and return what that did."""
-        arguments, result = child.after.thaw(_put)
-        theirs = by_name(module, *arguments)
-        for path, x in _near(theirs).items():
-            if path in given and given[path].shape == x.shape and not self._memory.is_weight(given[path]):
-                self._substitute(given[path], x, scope, is_changed=not same_bits(array_of(x), array_of(before[path])))
-        for name in ours.keys() & theirs.keys():
-            take_state(ours[name], theirs[name])
-        return result
-
-    def _substitute(self, ours: Any, theirs: Any, scope: Any, *, is_changed: bool) -> None:
-        """From here on the twin computes from what the model really had."""
-        if 0 in ours.stride() or ours.dtype != theirs.dtype:
-            return
-        if self._memory.read(ours, _OWNER, may_be_blank=True).is_whole:
-            ours.copy_(theirs)
-            self._memory.take(ours)
-        elif is_changed:
-            self._recorder.scope = scope
-            ours.copy_(theirs)
-            self._recorder.scope = None
-
-    def _compare(self, order: int, ours: Named, theirs: Named) -> None:
-        shapes = _shapes(theirs)
-        paths = [path for path, kind in _shapes(ours).items() if shapes.get(path) == kind and ours[path].numel()]
-        views = {path: self._memory.read(ours[path], _OWNER) for path in paths}
-        outputs = {path: np.array(array_of(theirs[path])) for path in paths}
-        made = [path for path, x in views.items() if x.contents and (x.contents.ran or x.contents.gap)]
-        # What one program gives is judged together, since its indices say how it broke the ties in its values.
-        for group in [made] * bool(made) + [[path] for path in paths if path not in made]:
-            is_same = all(same_bits(views[x].array, outputs[x]) for x in group)
-            if group is made or not is_same:
-                self._observe(order, {x: views[x] for x in group}, [outputs[x] for x in group], is_same=is_same)
-
-    def _observe(self, order: int, views: dict[str, View], outputs: list[Any], *, is_same: bool) -> None:
-        what, (ran, gap) = ", ".join(views), history([*views.values()])
-        if is_same and not self._is_opaque:
-            return self.note(order, what, is_same=True)
-        if gap:
-            return self.note(order, what, remark=f"in the reference, {gap}")
-        try:
-            program, inputs = Writer(ran).program([*views.values()])
-        except NotModelledError as error:
-            return self.note(order, what, remark=f"in the reference: {error}")
-        seen = Observation(self._visit.call, order, Basis.REFERENCE, what, program, names=tuple(views), ties=self._ties)
-        return self.found.append(Observed(seen, inputs, outputs))
-
-    def note(self, order: int, what: str, **fields: Any) -> None:
-        seen = Observation(self._visit.call, order, Basis.REFERENCE, what, **fields)
-        self.found.append(Observed(seen))
-
-
-def _shapes(tensors: Mapping[str, Any]) -> dict[str, object]:
-    return {path: (x.shape, x.is_floating_point()) for path, x in tensors.items()}
-
-
-def _is_far(ours: Any, theirs: Any) -> bool:
-    return ours.is_floating_point() and bool((ours.float() - theirs.float()).norm() > _FAR * ours.float().norm())
