@@ -1,6 +1,6 @@
 """The time and memory of an audit of SmolLM2-135M, which it downloads: python benchmarks/audit.py
 
-Each row is a new process, so its time includes tracing, and its memory is the rise once the model is loaded.
+Each row is a new process, so its time includes tracing, and its memory is its peak less the weights.
 """
 
 import resource
@@ -34,11 +34,11 @@ def measure(dtype: str, layers: int, count: int) -> tuple[object, ...]:
     text = (Path(__file__).parents[1] / "docs" / "budgets.md").read_text(encoding="utf-8")
     tokens = transformers.AutoTokenizer.from_pretrained(MODEL)(text, return_tensors="pt").input_ids[:, :count]
     model(tokens[:, :1])  # The weights are read only when they are used.
-    before, start, cpu = megabytes(), time.perf_counter(), time.process_time()
+    weights, start, cpu = sum(x.nbytes for x in model.parameters()) >> 20, time.perf_counter(), time.process_time()
     report = goldref.audit(model, (tokens,), eager_twin(model))
     seconds = (f"{x:.0f}" for x in (time.perf_counter() - start, time.process_time() - cpu))
     assert report.passed, report
-    return dtype, layers, count, sum(x.judged for x in report.modules), *seconds, megabytes() - before
+    return dtype, layers, count, sum(x.judged for x in report.modules), *seconds, megabytes() - weights
 
 
 if __name__ == "__main__":

@@ -42,7 +42,8 @@ def _turned(call: Call, declared: Conventions) -> Call:
     if declared["weights"] == "in-out":
         # GGUF's blocks always run along the inputs, and swizzled scales have an order of their own.
         fixed = (*WEIGHTS * ("quantization" in call.options), *SCALES * _is_swizzled(call, declared))
-        names = [name for name in call.tensors if name.startswith(("w_", "shared_")) and name not in fixed]
+        # Not `tensors`, which leaves out those that are being traced for their gradients.
+        names = [x for x in (*call.arrays, *call.options) if x.startswith(("w_", "shared_")) and x not in fixed]
         call = call.with_(**{name: call[name].mT for name in names if call[name].ndim > 1})
     if declared["global_scales"] == "reciprocal":
         call = call.with_(**{x: 1 / call.wide(x) for x in (*GLOBAL_SCALES, *CALIBRATED) if x in call.options})

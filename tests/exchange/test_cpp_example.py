@@ -70,7 +70,7 @@ def test_without_subtracting_the_peak_it_fails(program, tmp_path, capsys, monkey
 
 def test_live_it_passes(program, capsys):
     assert live("check", program, "--case=golden-*", "--case=repeated-calls") == 0
-    assert "PASSED: sdpa attention in float32: 4 pass, 2 unsupported" in capsys.readouterr().out
+    assert "PASSED: sdpa attention in float32: 4 pass, 4 unsupported" in capsys.readouterr().out
 
 
 def test_live_its_fault_is_diagnosed_and_the_cure_passes(program, capsys, monkeypatch):
