@@ -2,8 +2,8 @@ import numpy as np
 
 from goldref.reference.block_scaling import SCHEMES, quantise
 
-from ..plain.scaled_matmul import Dequantising, ScaledMatmul
-from ..reported.entry import reporter
+from ...plain.scaled_matmul import Dequantising, ScaledMatmul
+from ..entry import reporter
 
 ENTRIES = []
 reported = reporter("scaled_matmul", ENTRIES)

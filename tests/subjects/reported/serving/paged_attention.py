@@ -2,8 +2,8 @@ import ml_dtypes
 import numpy as np
 from numpy.lib.stride_tricks import as_strided
 
-from ..plain.paged_attention import PagedAttention
-from ..reported.entry import reporter
+from ...plain.paged_attention import PagedAttention
+from ..entry import reporter
 
 ENTRIES = []
 reported = reporter("paged_attention", ENTRIES)

@@ -1,7 +1,7 @@
 import numpy as np
 
-from ..plain.sdpa import Attention
-from ..reported.entry import reporter
+from ...plain.sdpa import Attention
+from ..entry import reporter
 
 ENTRIES = []
 reported = reporter("sdpa", ENTRIES)

@@ -2,9 +2,9 @@ import numpy as np
 
 from goldref.reference.block_scaling import SCHEMES, quantise
 
-from ..plain.moe import Experts
-from ..plain.scaled_experts import ScaledExperts
-from ..reported.entry import reporter
+from ...plain.moe import Experts
+from ...plain.scaled_experts import ScaledExperts
+from ..entry import reporter
 
 ENTRIES = []
 reported = reporter("moe", ENTRIES)

@@ -1,7 +1,7 @@
 import numpy as np
 
-from ..plain.kda import ChunkedKda
-from ..reported.entry import reporter
+from ...plain.kda import ChunkedKda
+from ..entry import reporter
 
 ENTRIES = []
 reported = reporter("kda", ENTRIES)
