@@ -38,7 +38,7 @@ def audit(
             name, also a prompt or a list of them.
         reference: A trusted twin. Its module of the same name defines each of the model's.
         decode: So many steps of greedy generation follow the prefill.
-        modules, skip: str | Iterable[str] on modules' names, or the names of classes. Each takes in the modules within.
+        modules, skip: Globs on modules' names, or the names of classes. Each takes in the modules within.
         precision: What the backend may round, as for `check`.
         cases: The folder for each finding's tensors; by default a new temporary one.
         dtype, device, attention, trust_remote_code: How to load a model that is given by name.
