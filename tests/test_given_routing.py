@@ -13,6 +13,7 @@ from goldref.registry import load_op
 from .large.forcing import in_blocks
 from .subjects.faults.scaled_experts import SortsIdsButNotWeights
 from .subjects.plain.scaled_experts import GivenExperts
+from .subjects.reported.serving.moe import Routed, SumsUnwrittenSlots
 
 OP, GIVEN = load_op("moe"), GivenExperts()
 CASES = ["normal", "ties", "top-2-unnormalised", "token-order", "views-mixed", "given-routing", "given-weights-*"]
@@ -155,3 +156,10 @@ def test_the_reference_is_transformers_experts():
     )
     theirs = experts(given["x"], given["topk_ids"].long(), given["topk_weights"])
     np.testing.assert_allclose(theirs.numpy(), OP.reference(Arithmetic(), call)[0], atol=1e-5)
+
+
+@pytest.mark.parametrize(("kernel", "passes"), [(Routed, True), (SumsUnwrittenSlots, False)])
+def test_ids_of_minus_one_come_only_if_declared(kernel, passes):
+    check = {"cases": ["given-routing", "given-routing-decode"], "diagnose": False}
+    assert goldref.check("moe", kernel(), **check).passed
+    assert goldref.check("moe", kernel(), conventions={"remote_experts": "minus-one"}, **check).passed == passes

@@ -19,6 +19,7 @@ from goldref.reference.formats import widen
 
 from .subjects.faults import paged_attention as faults
 from .subjects.plain.paged_attention import PagedAttention
+from .subjects.reported.serving import paged_attention as reported
 
 
 def built(name, dtype="float32"):
@@ -206,7 +207,38 @@ def test_a_nan_in_an_empty_row_is_no_advisory():
     assert [(x.verdict, bool(x.advisory)) for x in report.results] == [("fail", False)] * 2
 
 
+@pytest.mark.parametrize(
+    ("limits", "case", "why"),
+    [
+        ({"D": 128, "P": "multiple of 256"}, "pages-65579", "cannot keep its limit"),
+        ({"D": 576, "Dv": 512}, "edge-Lk4097", "too large to judge"),
+    ],
+)
+def test_a_case_that_limits_make_too_large_is_unsupported(limits, case, why, monkeypatch):
+    for name in ("WHOLE_HELD", "MOST_HELD"):
+        monkeypatch.setattr(constants, name, 2.0**22)
+    report = goldref.check("paged_attention", paged_attention, limits=limits, cases=["normal", case])
+    assert [x.verdict for x in report.results] == ["pass", "unsupported"]
+    assert why in report.results[1].message
+
+
+def test_real_pages_still_meet_page_numbers_beyond_16_bits():
+    subject = declare("paged_attention", paged_attention, limits={"D": 128, "P": 16})
+    assert subject.fitted(OP.case_named("pages-65579")).sizes.D == 128
+
+
+def test_a_nan_from_an_unused_slot_is_not_called_an_empty_split():
+    report = goldref.check("paged_attention", reported.OffsetsIgnorePagePadding(), cases="normal-decode")
+    assert "right on each of its sequences alone" in str(report.diagnoses[0])
+
+
 class TestInvariants:
+    @pytest.mark.parametrize(("kernel", "passes"), [(reported.Serving, True), (reported.LoadsExpiredValues, False)])
+    def test_expired_pages_hold_nan_only_if_declared(self, kernel, passes):
+        check = partial(goldref.check, "paged_attention", kernel(), cases="pages-behind-window-*", diagnose=False)
+        assert check().passed
+        assert check(conventions={"expired_pages": "any"}).passed == passes
+
     def test_bits_that_depend_on_where_pages_lie_fail(self):
         class InOrderOfAddress(PagedAttention):
             def slots(self, pages, length):

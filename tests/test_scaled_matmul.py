@@ -241,7 +241,7 @@ def test_bad_input_is_named(per_token, changes, cause):
     ("fault", "dtype", "cases", "words"),
     [
         (faults.ReadsFnuzAsFn, "bfloat16", "row-e4m3*-normal", "convention: it reads float8_e4m3fnuz as e4m3fn"),
-        (faults.ShiftsE8m0IntoTheExponent, "bfloat16", "mxfp4-least-scales", "only with scheme = mxfp4"),
+        (faults.ShiftsE8m0IntoTheExponent, "bfloat16", "mxfp4-least-scales-a", "only with scheme = mxfp4"),
         (faults.Int8PairsSaturate, "float16", "row-int8-normal", "unknown: it is wrong with scheme = row-int8;"),
         (faults.StoredBeforeAlpha, "float16", ["global-alpha", "mxfp8-global-alpha"], "range: "),
         (faults.AlphaMultipliesTheBias, "bfloat16", "alpha-bias-decode", "the bias: it is multiplied by alpha"),

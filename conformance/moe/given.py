@@ -7,6 +7,8 @@ import numpy as np
 from goldref.conformance.invariants import each_view_alone, then_with
 from goldref.conformance.moe import families as f
 from goldref.conformance.moe import variants as v
+from goldref.judge.trial import Trial
+from goldref.ops.call import Call
 from goldref.ops.case import Case, CaseMaker
 from goldref.ops.draw import Draw
 from goldref.reference.formats import Array
@@ -31,6 +33,16 @@ def _powers_of_two(draw: Draw, s: f.Sizes) -> Array:
     return draw.powers_of_two(s.T, s.top_k, low=-3, high=0).astype(np.float32)
 
 
+def _then_some_remote(trial: Trial, call: Call) -> None:
+    """The first call leaves a workspace full. In the second some slots are another device's, and all of one token's."""
+    trial.conforms(call)
+    if trial.subject.conventions.get("remote_experts") == "minus-one":
+        ids = call["topk_ids"]
+        is_remote = (trial.draw.uniform(*ids.shape) < 0.4) | (np.arange(len(ids)) == 1)[:, None]
+        is_remote[0, 0] = False
+        trial.conforms(call.with_(topk_ids=np.where(is_remote, -1, ids)), context="with -1 for some experts")
+
+
 #: Weights in no order, and with no particular sum.
 ROUTING: v.Options = {"topk_ids": _ids, "topk_weights": _weights(0.05, 1)}
 POWERS_OF_TWO = ROUTING | {"topk_weights": _powers_of_two}
@@ -40,9 +52,9 @@ def given_routing() -> Iterator[Case]:
     def case(kind: str, name: str, /, **keywords: object) -> Case:
         return CaseMaker("moe", f.normal, f.Sizes(T=13, H=16, I=12, top_k=3), kind)(name, **ROUTING | keywords)
 
-    yield case("ordinary", "given-routing")
+    yield case("ordinary", "given-routing", procedure=_then_some_remote)
     yield case("ordinary", "given-routing-golden", golden=True, T=5, E=4)
-    yield case("option", "given-routing-decode", T=1)
+    yield case("option", "given-routing-decode", T=1, procedure=_then_some_remote)
     yield case("option", "given-routing-top-1", top_k=1)
     yield case("option", "given-routing-scaled", routed_scale=2.5)
     yield case("option", "given-routing-with-gpt-oss", **v.GPT_OSS)

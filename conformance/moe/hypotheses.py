@@ -4,7 +4,7 @@ from collections.abc import Iterator
 
 import numpy as np
 
-from goldref.conformance.moe.scaling import GLOBAL_SCALES, SCALES, WEIGHTS
+from goldref.conformance.moe.scaling import GLOBAL_SCALES, NVFP4_RANGE, SCALES, WEIGHTS
 from goldref.ops.call import Call, Outputs
 from goldref.ops.experiments import Experiment, Run
 from goldref.reference.block_scaling import pack, unpack
@@ -76,6 +76,10 @@ def misread_scaling(call: Call, outputs: Outputs, run: Run) -> Iterator[Experime
     if call["w_up"].dtype.name == E2M1:
         swapped = {name: unpack(pack(call[name]), high_first=True) for name in WEIGHTS}
         yield Experiment("convention", "it swaps the two FP4 weights of each byte", call.with_(**swapped), outputs)
+    if "x_global_scale" in call.options and np.abs(x := call.wide("x")).max() > NVFP4_RANGE:
+        clipped = call.with_(x=x.clip(-NVFP4_RANGE, NVFP4_RANGE), x_global_scale=np.ones(1))
+        proof = f"the output is right for x clipped at {NVFP4_RANGE:g}, as under a global scale of 1"
+        yield Experiment("ignored-option", "x_global_scale is ignored", clipped, outputs, proof)
     for claim, changes in _misread_scales(call):
         yield Experiment("convention", claim, call.with_(**changes), outputs)
 
@@ -84,6 +88,9 @@ def remedies(call: Call, outputs: Outputs, run: Run) -> Iterator[Experiment]:
     def rerun(kind: str, text: str, changed: Call, variant: str = "") -> Experiment:
         return Experiment(kind, text, changed, run(changed), variant)
 
+    if "scheme" in call.options and not np.isfinite(outputs[0]).all() and not (x := call.wide("x")).all():
+        filled = call.with_(x=np.where(x == 0, np.abs(x).max(), x))
+        yield rerun("range", "it is not finite where x has zeros, and right without", filled, "a block's scale of 0?")
     if "topk_ids" in call.options:
         return
     logits, top_k = call.wide("router_logits"), call["top_k"]

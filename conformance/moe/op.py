@@ -1,5 +1,6 @@
 """moe, as the judge sees it."""
 
+import math
 from collections.abc import Collection, Mapping
 from dataclasses import replace
 from types import MappingProxyType
@@ -83,6 +84,9 @@ class Moe(Op):
     def sizes_of(self, call: Call) -> Sizes:
         (tokens, hidden), (experts, intermediate, _) = call["x"].shape, call["w_up"].shape
         return Sizes(tokens, experts, hidden, intermediate, call["top_k"])
+
+    def elements(self, sizes: Sizes) -> int:
+        return 3 * math.prod(sizes.up) + sizes.T * sizes.H
 
     def validate(self, call: Call) -> None:
         x, logits, w_gate, w_up, w_down = call.arrays.values()

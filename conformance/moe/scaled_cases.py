@@ -11,7 +11,7 @@ from goldref.conformance.moe import families as f
 from goldref.conformance.moe import given
 from goldref.conformance.moe import variants as v
 from goldref.conformance.moe.on_grid import on_grid
-from goldref.conformance.moe.scaling import CALIBRATED, HEADROOM, MOE_SCHEMES
+from goldref.conformance.moe.scaling import CALIBRATED, HEADROOM, MOE_SCHEMES, SCALES
 from goldref.ops.call import Call
 from goldref.ops.case import Case, CaseMaker, Family
 from goldref.ops.draw import Draw
@@ -42,6 +42,12 @@ def _zero_blocks(draw: Draw, s: f.Sizes) -> Call:
     return call.with_(x=call.wide("x") * ((tokens == 0) | ((tokens == 1) & (np.arange(s.H) < s.H // 2))))
 
 
+def _dead_expert(draw: Draw, s: f.Sizes) -> Call:
+    """Training has shrunk the first expert to nothing. The reciprocal of its hidden values' scale overflows."""
+    call, first = ON_GRID(draw, s), np.arange(s.E)[:, None, None] == 0
+    return call.with_(**{name: call.wide(name) * np.where(first, 2.0**-65, 1) for name in SCALES})
+
+
 def scaled_experts() -> Iterator[Case]:
     for scheme in MOE_SCHEMES.every:
         case, length = partial(_case, scheme), block_length(scheme)
@@ -64,6 +70,7 @@ def scaled_experts() -> Iterator[Case]:
         yield case("stale-memory", "after-poison", procedure=after_poison("x", T=40), E=2, H=length)
 
     yield _case("deepseek", "tail", "ragged-blocks", E=2, H=200, I=136)
+    yield _case("deepseek", "epsilon", "dead-expert", _dead_expert, H=128)
     yield _case("deepseek", "option", "with-deepseek", f.normal, E=4, H=128, **v.shared(), **v.deepseek(2, 1))
     yield _case("mxfp4", "option", "with-gpt-oss", f.scaled(2), T=16, **v.GPT_OSS)
     yield _case("mxfp4", "option", "with-down-bias", b_down=v.bias("H"))

@@ -20,7 +20,7 @@ _CORE = ("deepseek", "mxfp4", "nvfp4")
 MOE_SCHEMES = Choices((*_CORE, "mxfp8", "row-e4m3", "tensor-e4m3"), _CORE, {})
 #: Calibration has seen activations so many times as large as a case's.
 HEADROOM = 8
-_NVFP4_RANGE = largest_of(SCHEMES["nvfp4"].elements) * largest_of(SCHEMES["nvfp4"].scales)
+NVFP4_RANGE = largest_of(SCHEMES["nvfp4"].elements) * largest_of(SCHEMES["nvfp4"].scales)
 
 
 def keywords_of(scheme: str) -> tuple[str, ...]:
@@ -31,7 +31,7 @@ def keywords_of(scheme: str) -> tuple[str, ...]:
 def _global_scales(x: Array) -> Array:
     """One for each index of the first axis."""
     peaks = np.abs(np.nan_to_num(x)).reshape(len(x), -1).max(axis=-1)
-    return (np.where(peaks > 0, peaks, 1) / _NVFP4_RANGE).astype(np.float32)
+    return (np.where(peaks > 0, peaks, 1) / NVFP4_RANGE).astype(np.float32)
 
 
 def scaled_experts(call: Call, scheme: str) -> Call:

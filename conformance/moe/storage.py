@@ -20,6 +20,7 @@ CONVENTIONS = MappingProxyType(
         **{name: of_a_product.CONVENTIONS[name] for name in ("packing", "as_bytes", "scale_layout")},
         "global_scales": ("factor", "reciprocal"),
         "ids": ("int32", "int64"),
+        "remote_experts": ("none", "minus-one"),
     }
 )
 _CANONICAL = {name: choices[0] for name, choices in CONVENTIONS.items()}

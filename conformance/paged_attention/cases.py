@@ -80,7 +80,7 @@ def edges() -> Iterator[Case]:
     case = _case.hunting("tail")
     full, single = (replace(_EDGES, lengths=lengths.last_pages(filled)) for filled in (0, 1))
     yield case("edge-mixed", _EDGES)
-    for size in (1, 2, 3, 8, 16, 32, 48, 64, 128, 256):
+    for size in (1, 2, 3, 8, 16, 32, 48, 64, 96, 128, 192, 256):
         sizes: dict[str, Any] = {"B": 3, "D": 16, "P": size}
         yield case(f"P{size}-full-last-pages", full, Lq=1, Lk=4 * size, **sizes)
         yield case(f"P{size}-one-token-last-pages", single, Lq=3, Lk=3 * size + 1, **sizes)
@@ -143,6 +143,7 @@ def numbers() -> Iterator[Case]:
         yield case(f"pages-behind-window-{step}", procedure=behind, window=(40, 0), **middling, **keywords)
     yield case("empty-rows-sinks", Batch(lengths=lengths.with_empty_rows), sinks=sinks())
     yield _case.hunting("unstable")("sinks-with-shifted-scores", Batch(dense.shifted(200)), sinks=sinks(203))
+    yield _case.hunting("unstable")("sinks-beyond-exp-lse", sinks=sinks(200), return_lse=True)
     yield _case.hunting("unstable")("saturated-softcap", Batch(dense.shifted(4096)), softcap=20.0)
 
 
@@ -168,6 +169,11 @@ def options() -> Iterator[Case]:
         yield case(f"{name}-long-decode", B=3, Hq=4, Lq=1, Lk=2100, D=8, **option)
     for left in (0, 15, 16, 17, 128):
         yield case(f"window-{left}-causal", B=3, Lq=20, Lk=200, D=8, window=(left, 0), causal=True, **_ONE_HEAD)
+    yield case("window-both-ways-many-tiles", B=2, Lq=400, Lk=500, D=4, window=(100, 350), **_ONE_HEAD)
+    # The first key that a query sees is 254 to 257, so a tile of any size up to 256 is empty for only some of them.
+    straddling: dict[str, Any] = {"B": 2, "Lq": 4, "Lk": 385, "D": 8, "window": (127, 0), "causal": True}
+    for name in ("scale", "sinks", "lse"):
+        yield case(f"window-across-a-tile-edge-{name}", Batch(lengths=lengths.uniform), **straddling, **each[name])
     yield case("scale-negative", scale=-0.2)
     everything = {name: x for option in each.values() for name, x in option.items()} | FP8
     yield case("every-option", Hq=4, causal=True, **everything)

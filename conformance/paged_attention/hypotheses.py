@@ -16,6 +16,8 @@ from goldref.conformance.sdpa.hypotheses import misread_lse, misread_options, pe
 from goldref.ops.call import Call, Outputs
 from goldref.ops.experiments import Experiment, Run
 
+_MOST_ALONE = 40
+
 
 def _misread_index(call: Call) -> Iterator[tuple[str, Call]]:
     table, lengths, (pages, page_size, *_) = call["block_table"], call["seq_lens"], call["k_cache"].shape
@@ -84,18 +86,22 @@ def _reading_elsewhere(call: Call, outputs: Outputs, run: Run) -> Iterator[Exper
         yield Experiment("shape", f"it {words}", misread, outputs)
 
 
-def _with_no_empty_split(call: Call, outputs: Outputs) -> Iterator[tuple[str, Call]]:
-    """For an output that is not finite: calls in which every block of keys has one that is seen."""
-    is_lost = ~np.isfinite(outputs[0]).all(axis=(1, 2))
+def _alone(call: Call, number: int) -> Call:
+    """One sequence in the same cache, with a table of its own width."""
+    alone = only(call, slice(number, number + 1), slice(*call["cu_seqlens_q"][number : number + 2].tolist()))
+    table = call["block_table"][number : number + 1, : alone["block_table"].shape[1]]
+    return alone.with_(k_cache=call["k_cache"], v_cache=call["v_cache"], block_table=table)
+
+
+def _with_no_empty_split(call: Call, run: Run) -> Iterator[tuple[str, Call]]:
+    """For a NaN that no unused slot supplies: calls in which every block of keys has one that is seen."""
+    is_lost = ~np.isfinite(run(with_stale_slots(call))[0]).all(axis=(1, 2))
     if not is_lost.any() or empty_rows(call, {}).any():
         return
     if "window" in call.options or call.options.get("causal"):
         yield "a mask hides some of a sequence's keys, and right with none", call.without("window", "causal")
     number = int(np.searchsorted(call["cu_seqlens_q"], is_lost.argmax(), side="right")) - 1
-    alone = only(call, slice(number, number + 1), slice(*call["cu_seqlens_q"][number : number + 2].tolist()))
-    table = call["block_table"][number : number + 1, : alone["block_table"].shape[1]]
-    in_place = alone.with_(k_cache=call["k_cache"], v_cache=call["v_cache"], block_table=table)
-    yield "a sequence is in this batch, and right when it is alone in a table of its own width", in_place
+    yield "a sequence is in this batch, and right when it is alone in a table of its own width", _alone(call, number)
 
 
 def remedies(call: Call, outputs: Outputs, run: Run) -> Iterator[Experiment]:
@@ -112,9 +118,13 @@ def remedies(call: Call, outputs: Outputs, run: Run) -> Iterator[Experiment]:
     if empty_rows(call, {}).any():
         filled = without_empty_rows(call)
         yield Experiment("mask-sentinel", "it is wrong where a query sees no key", filled, run(filled), "0 / 0?")
-    for words, other in _with_no_empty_split(call, outputs):
+    for words, other in _with_no_empty_split(call, run):
         yield Experiment("mask-sentinel", f"it is not finite when {words}", other, run(other), "an empty split?")
     if len(np.unique(used := table[live_entries(call)])) < len(used):
         own = np.arange(table.size, dtype=np.int32).reshape(table.shape)
         copied = call.with_(**{name: call[name][table.ravel()] for name in ("k_cache", "v_cache")}, block_table=own)
         yield Experiment("shape", "it is wrong where sequences share pages, and right on copies", copied, run(copied))
+    if 1 < len(busy_ones := np.flatnonzero(is_busy)) <= _MOST_ALONE and not call.options.get("return_lse"):
+        apart = np.concatenate([run(_alone(call, number))[0] for number in busy_ones])
+        claim = "it is wrong in a batch, and right on each of its sequences alone"
+        yield Experiment("shape", claim, call, (apart,), evidence=("B",))

@@ -55,13 +55,16 @@ def halves_merge_to_the_whole(trial: Trial, call: Call) -> None:
 
 
 def pages_behind_the_window_do_not_matter(trial: Trial, call: Call) -> None:
-    """A serving stack hands those back, and another sequence fills them. Here they hold large numbers."""
+    """A serving stack hands those back, and another sequence fills them. Here they hold large numbers, or NaN."""
     table, page_size = call["block_table"], call["k_cache"].shape[1]
+    junk = (
+        np.nan if trial.subject.conventions.get("expired_pages") == "any" else min(trial.draw.format.largest / 2, 1e30)
+    )
     caches = {name: call.wide(name) for name in CACHES}
     for number, _, visible in bands(call, trial.subject.conventions):
         behind = table[number, : visible.any(axis=0).argmax() // page_size]
         for cache in caches.values():
-            cache[behind] = trial.draw.uniform(*cache[behind].shape, low=-1) * min(trial.draw.format.largest / 2, 1e30)
+            cache[behind] = trial.draw.uniform(*cache[behind].shape, low=-1) * junk
     trial.same_bits(call, call.with_(**caches), "pages behind the window must change nothing", unaligned)
 
 

@@ -59,6 +59,7 @@ class PagedAttention(Op):
             **{name: SDPA.conventions[name] for name in ("alignment", "heads")},
             "empty_rows": ("zeros", "unspecified"),
             "unused_slots": ("any", "finite"),
+            "expired_pages": ("finite", "any"),
         }
     )
     formula_conventions = ("values", "causality", "alignment", "heads")
@@ -95,6 +96,9 @@ class PagedAttention(Op):
         most = 1 if (queries == 1).all() else max(int(queries.max()), 2)
         lengths = {"Lq": most, "Lk": int(call["seq_lens"].max()), "P": s.page_size, "pages": s.pages}
         return Sizes(s.batch, s.query_heads, s.key_heads, D=s.head_dim, Dv=s.value_dim, **lengths)
+
+    def elements(self, sizes: Sizes) -> int:
+        return sizes.cache_size
 
     def outputs(self, call: Call) -> tuple[OutputSpec, ...]:
         rows = call["q"].shape[:-1]

@@ -59,8 +59,9 @@ def _of_scheme(scheme: str) -> Iterator[Case]:
     yield case("range", "small-outputs", f.small_outputs)
     yield case("range", "largest-elements", f.largest_elements, M=6, N=8, K=1024)
     yield case("range", "subnormal-elements", f.subnormal_elements)
-    yield case("range", "least-scales", f.extreme_scales(least=True))
-    yield case("range", "largest-scales", f.extreme_scales(least=False))
+    for side in "ab":
+        yield case("range", f"least-scales-{side}", f.extreme_scales(side, least=True))
+        yield case("range", f"largest-scales-{side}", f.extreme_scales(side, least=False))
     if elements not in ("int8", E2M1):
         yield case("mask-sentinel", "nan-element", f.one_nan("a"))
     if m:

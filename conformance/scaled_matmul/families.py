@@ -160,21 +160,24 @@ def _one_in_each_row(draw: Draw, s: Sizes) -> Array:
     return draw.integers(s.M, 1, low=0, high=s.K - 1) == np.arange(s.K)
 
 
-def extreme_scales(*, least: bool) -> Family:
-    """a's scales are the least or the largest of their format, and b's nearly make up for it.
+def extreme_scales(side: str, *, least: bool) -> Family:
+    """That operand's scales are the least or the largest of their format, and the other's nearly make up for it.
 
     float32 scales stay normal numbers.
     """
 
     def at_the_end(draw: Draw, s: Sizes) -> Call:
         blocks = _Blocks(draw, s)
+        own, other = (blocks.of_a, blocks.of_b) if side == "a" else (blocks.of_b, blocks.of_a)
         if blocks.scales == "float8_e4m3fn":
-            ends = (2.0**-9 * draw.integers(*blocks.of_a, low=1, high=7), 64.0) if least else (448.0, 2.0**-6)
+            ends = (2.0**-9 * draw.integers(*own, low=1, high=7), 64.0) if least else (448.0, 2.0**-6)
         else:
             ends = (2.0 ** (-127 if blocks.scales == E8M0 else -125), 2.0**120) if least else (2.0**127, 2.0**-120)
         # One term an output, which stays a normal number whichever scale multiplies it first.
-        a = _one_in_each_row(draw, s) * (2.0 if least else 1.0 if blocks.elements == "int8" else 0.5)
-        return blocks.call(a, draw.signs(*s.b), ends[0], ends[1] * draw.powers_of_two(*blocks.of_b, low=0, high=2))
+        size = 2.0 if least else 1.0 if blocks.elements == "int8" else 0.5
+        a, b = _one_in_each_row(draw, s), draw.signs(*s.b)
+        scales = ends[0], ends[1] * draw.powers_of_two(*other, low=0, high=2)
+        return blocks.call(a * size, b, *scales) if side == "a" else blocks.call(a, b * size, *scales[::-1])
 
     return at_the_end
 

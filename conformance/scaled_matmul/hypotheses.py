@@ -9,6 +9,7 @@ from goldref.ops.experiments import Experiment, Run
 from goldref.reference.formats import E8M0, NARROW_FLOATS, Array, cast, widen
 
 _SCALES = ("a_scale", "b_scale")
+_LEAST_INT8 = -128
 #: By dtype, the others that it is taken for, and what each makes of its bits. NaNs apart, fnuz is worth half of fn.
 _MISTAKEN: dict[str, dict[str, Callable[[Array], Array]]] = {
     "float8_e4m3fn": {"e4m3fnuz": lambda x: widen(x) / 2, "e5m2": lambda x: widen(x.view("float8_e5m2"))},
@@ -48,8 +49,9 @@ def misread_formats(call: Call, outputs: Outputs, _: Run) -> Iterator[Experiment
         if dtype in NARROW_FLOATS:
             least = max(NARROW_FLOATS[dtype].smallest_normal, 2.0**-126)
             flushed = {name: np.where(np.abs(call.wide(name)) < least, 0.0, call.wide(name)) for name in names}
-            claim = f"it reads {dtype} values below {least:.3g} as zero"
-            yield Experiment("range", claim, call.unrounded(**flushed), outputs)
+            for chosen in (names, names[:1], names[1:]):
+                claim = f"it reads {dtype} values below {least:.3g} in {' and '.join(chosen)} as zero"
+                yield Experiment("range", claim, call.unrounded(**{x: flushed[x] for x in chosen}), outputs)
 
 
 def ragged_block_dropped(call: Call, outputs: Outputs, _: Run) -> Iterator[Experiment]:
@@ -82,5 +84,23 @@ def smaller_elements(call: Call, outputs: Outputs, run: Run) -> Iterator[Experim
     yield Experiment("range", claim, smaller := call.with_(**changes), run(smaller), proof)
 
 
+def smaller_scales(call: Call, outputs: Outputs, run: Run) -> Iterator[Experiment]:
+    """Nearly the same product, with `alpha` moved into the scales as far as powers of two go."""
+    if all(np.isfinite(x).all() for x in outputs) or not 0 < abs(alpha := call.options.get("alpha", 1.0)) < 1:
+        return
+    factor = 2.0 ** (int(np.frexp(alpha)[1]) // 2)
+    scales = {name: cast(call.wide(name) * factor, call[name].dtype.name) for name in _SCALES}
+    claim, proof = "its sums overflow before alpha multiplies them", "smaller scales with a larger alpha are right"
+    yield Experiment("range", claim, smaller := call.with_(**scales, alpha=alpha / factor**2), run(smaller), proof)
+
+
+def symmetric_integers(call: Call, _: Outputs, run: Run) -> Iterator[Experiment]:
+    holders = [name for name in "ab" if call[name].dtype == np.int8 and call[name].min() == _LEAST_INT8]
+    for names in [*holders, "ab"] if len(holders) > 1 else holders:
+        raised = call.with_(**{name: np.maximum(call[name], _LEAST_INT8 + 1) for name in names})
+        claim = f"it is wrong for -128 in {' and '.join(names)}, and right for -127"
+        yield Experiment("range", claim, raised, run(raised), "is it negated in 8 bits?")
+
+
 MISREADINGS = (ragged_block_dropped, misread_formats, misread_scales, misplaced_bias)
-REMEDIES = (smaller_elements,)
+REMEDIES = (smaller_elements, smaller_scales, symmetric_integers)

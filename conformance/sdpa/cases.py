@@ -89,6 +89,7 @@ def precision() -> Iterator[Case]:
     yield case("saturated-softcap", f.shifted(4096), softcap=20.0)
     yield case("saturated-softcap-negative", f.shifted(-4096), softcap=20.0, causal=True)
     yield case("sinks-far-above", sinks=masks.sinks(8), causal=True)
+    yield case("sinks-far-beyond-exp", sinks=masks.sinks(200))
     yield case("sinks-far-below", sinks=masks.sinks(-200))
     yield case("sinks-with-shifted-scores", f.shifted(200), sinks=masks.sinks(203))
     yield _case.hunting("epsilon")("one-key-low-score", f.shifted(-30), procedure=exact, Lk=1)

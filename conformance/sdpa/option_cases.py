@@ -68,6 +68,9 @@ def options_by_path() -> Iterator[Case]:
     long: dict[str, Any] = _together(1) | {"sinks": {"sinks": masks.sinks(8)}, "window": {"window": (1500, 1)}}
     for name, option in long.items():
         yield case(f"long-keys-{name}", Lq=2, Lk=2100, D=8, **option)
+    # The first key that a query sees is 254 to 257, so a tile of any size up to 256 is empty for only some of them.
+    for name in ("causal", "sinks"):
+        yield case(f"window-across-a-tile-edge-{name}", Lq=4, Lk=385, D=8, window=(127, 0), **_OPTIONS[name])
     # Tiles outside a window are skipped, by a bound that can be off by one on either side of a tile's edge.
     for left, right in ((1, 1), (127, 129), (128, 127), (129, 128)):
         yield case(f"window-{left}-{right}-many-tiles", Lq=400, Lk=400, D=4, window=(left, right), **_ONE_HEAD)

@@ -142,7 +142,8 @@ def _by_experiment(context: DiagnosisContext, failure: Failure, hypotheses: tupl
     changed = [
         name for name in before if before[name] is not after.get(name) and not _is_same(before[name], after.get(name))
     ]
-    cause = claiming(found.kind, found.claim, found.variant, lambda x: bool(_confirmed(hypotheses, found, x)), *changed)
+    named = (*changed, *found.evidence)
+    cause = claiming(found.kind, found.claim, found.variant, lambda x: bool(_confirmed(hypotheses, found, x)), *named)
     return cause._replace(is_conditional=True)
 
 

@@ -43,5 +43,7 @@ SAMPLE_DRAWS = 12
 ROW_PIECE = 64
 #: A row is drawn again when its error passes NEAR of the limit that this quantile of the sample's rows would give it.
 NEAR, SCREENING_QUANTILE = 0.8, 0.25
+#: A case is not fitted to a kernel's limits if its inputs would grow to more elements than this.
+MOST_FITTED = 3e8
 #: A call is refused beyond this much work, or if what cannot be cut is this much work or holds this many numbers.
 MOST_WORK, MOST_PART_WORK, MOST_HELD = 2e13, 2e12, 2.0**28

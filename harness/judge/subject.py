@@ -9,11 +9,12 @@ from typing import Any
 
 from goldref.errors import UsageError, require_choice
 from goldref.judge.calling import OUTPUT_DTYPE, Calling, require_convention
+from goldref.judge.constants import MOST_FITTED
 from goldref.judge.executor import Executor, Request
 from goldref.judge.frameworks import FRAMEWORKS, Framework
 from goldref.judge.verdict import FailureError, UnsupportedError
 from goldref.ops.call import Call, Outputs
-from goldref.ops.case import Case
+from goldref.ops.case import Case, Sizes
 from goldref.ops.choices import values_in
 from goldref.ops.limits import Limits, LimitsSpec
 from goldref.ops.op import Conventions, Op
@@ -158,7 +159,15 @@ class Subject:
     def within_limits(self, case: Case) -> Case:
         """`case` at the nearest sizes that the kernel takes, or else as it is, and then it is unsupported."""
         sizes = self.size_limits.fit(case.sizes) if self.size_limits and case.sizes else None
-        return case if sizes in (None, case.sizes) else replace(case, sizes=sizes, golden=False, refitted=True)
+        if sizes is None or sizes == case.sizes or self._outgrows_memory(sizes, case.sizes):
+            return case
+        return replace(case, sizes=sizes, golden=False, refitted=True)
+
+    def _outgrows_memory(self, fitted: Sizes, own: Sizes) -> bool:
+        """A case that is large as it stands does not, nor one that is as large as the limits make every call."""
+        if (elements := self.op.elements(fitted)) <= max(MOST_FITTED, self.op.elements(own)):
+            return False
+        return elements > 2 * self.op.elements(self.size_limits.fit(self.op.usual_sizes) or own)
 
     def adapted(self, case: Case) -> Case:
         """`case` with the scale and the states that the kernel's signature takes."""

@@ -15,7 +15,7 @@ from goldref.judge.float_state import standard_floats
 from goldref.judge.goldens import golden_outputs
 from goldref.judge.record import Check, Record
 from goldref.judge.subject import Subject
-from goldref.judge.tiling import Tiling
+from goldref.judge.tiling import Tiling, TooLargeError
 from goldref.judge.unlisted import declined
 from goldref.judge.verdict import FailureError, Result, UnsupportedError, Verdict
 from goldref.ops.call import Call, Outputs
@@ -172,6 +172,10 @@ def examine(
     except (FailureError, UnsupportedError) as ending:
         # Its frames hold every array of the case, and this one would hold the record that holds them.
         record.ending = ending.with_traceback(None)
+    except TooLargeError:
+        if not case.refitted:
+            raise
+        record.ending = UnsupportedError("within its limits, the case is too large to judge")
     if subject.op.open_options and case.sizes and record.result().verdict in (Verdict.FAIL, Verdict.UNSUPPORTED):
         with subject.executor.on_case(case):
             record.ending = declined(subject, record.call) or record.ending

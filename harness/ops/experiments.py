@@ -17,6 +17,8 @@ class Experiment(NamedTuple):
     call: Call
     outputs: Outputs
     variant: str = ""
+    #: What the claim is about, beyond the arguments that `call` changes.
+    evidence: tuple[str, ...] = ()
 
     def repeats(self, other: "Experiment") -> bool:
         """Whether it is the same experiment, on whatever call."""

@@ -154,6 +154,10 @@ class Op(ABC):
     def sizes_of(self, call: Call) -> Sizes:
         """The call's sizes, of the type that the op's cases have."""
 
+    def elements(self, sizes: Sizes) -> int:
+        """In a call's largest arrays, for an op whose cases keep those small only by making some size tiny."""
+        return 0
+
     @property
     def format_options(self) -> list[str]:
         """The open options that a kernel can tell from its arrays."""
