@@ -232,6 +232,12 @@ def test_a_nan_from_an_unused_slot_is_not_called_an_empty_split():
     assert "right on each of its sequences alone" in str(report.diagnoses[0])
 
 
+def test_a_fault_without_causal_is_not_put_down_to_requiring_it():
+    cases = ["normal", "normal-decode", "window-both-ways-many-tiles"]
+    report = goldref.check("paged_attention", reported.SplitsSizedForCausalWindow(), cases=cases)
+    assert [x.kind for x in report.diagnoses] == ["shape"]
+
+
 class TestInvariants:
     @pytest.mark.parametrize(("kernel", "passes"), [(reported.Serving, True), (reported.LoadsExpiredValues, False)])
     def test_expired_pages_hold_nan_only_if_declared(self, kernel, passes):

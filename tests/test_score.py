@@ -32,8 +32,14 @@ def test_the_quick_tier_catches(fault):
     assert any(result.verdict is Verdict.FAIL and not result.advisory for result in results)
 
 
-#: These need a batch of the `huge` tier, and an overflow that the default precision allows.
-ESCAPING = ("matmul-grid-limit-on-batch", "moe-down-stored-before-weighting")
+#: docs/score.md says what each needs.
+ESCAPING = (
+    "matmul-grid-limit-on-batch",
+    "moe-down-stored-before-weighting",
+    "moe-activation-skips-channels-at-one-width",
+    "moe-sums-unwritten-slots",
+    "paged_attention-loads-expired-values",
+)
 
 
 @pytest.mark.nightly

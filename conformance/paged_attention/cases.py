@@ -167,6 +167,7 @@ def options() -> Iterator[Case]:
     }
     for name, option in (split | {"sinks-lse": {"sinks": sinks(7), "return_lse": True}}).items():
         yield case(f"{name}-long-decode", B=3, Hq=4, Lq=1, Lk=2100, D=8, **option)
+    yield case("window-of-fewer-keys-than-splits", B=2, Lq=1, Lk=4099, D=8, window=(4, 0), **_ONE_HEAD)
     for left in (0, 15, 16, 17, 128):
         yield case(f"window-{left}-causal", B=3, Lq=20, Lk=200, D=8, window=(left, 0), causal=True, **_ONE_HEAD)
     yield case("window-both-ways-many-tiles", B=2, Lq=400, Lk=500, D=4, window=(100, 350), **_ONE_HEAD)

@@ -77,8 +77,17 @@ def _mostly_passes(context: DiagnosisContext) -> bool:
 
 
 def is_misfit(context: DiagnosisContext, failure: Failure, conventions: Conventions) -> bool:
-    """Whether its layout is settled, and these would hand it other shapes, on which native code may crash."""
+    """Whether its layout is settled, and these would hand it other shapes, on which native code may crash.
+
+    Or whether they would turn on a switch that it mostly does without, and so only steer clear of a fault.
+    """
     op, declared = context.subject.op, context.subject.conventions
+
+    def switches(way: Conventions) -> set[str]:
+        return {name for name, x in op.to_kernel(failure.call, way).options.items() if x is True}
+
+    if switches(declared) != switches(conventions) and _mostly_passes(context):
+        return True
 
     def is_reshaped(call: Call) -> bool:
         before, after = ([x.shape for x in op.to_kernel(call, way).arrays.values()] for way in (declared, conventions))

@@ -1,6 +1,7 @@
 """What an audit does to the model, what it refuses, and the torch features that it follows."""
 
 import copy
+import gc
 import threading
 
 import pytest
@@ -106,6 +107,12 @@ def test_headroom_says_where_a_narrower_type_would_overflow():
     assert "float16 would overflow in module layers.0" in str(report)
 
 
+def held_now():
+    """Without what earlier tests left to the collector, which would be freed at any moment."""
+    gc.collect()
+    return memory.Memory._held
+
+
 def test_depth_brings_no_more_traces_and_holds_no_more_memory(monkeypatch):
     def cost(depth):
         model, traces, held = decoder(depth=depth), [], []
@@ -115,7 +122,7 @@ def test_depth_brings_no_more_traces_and_holds_no_more_memory(monkeypatch):
         with monkeypatch.context() as patch:
             patch.setattr(torch_tracing, "trace", lambda *x, trace=torch_tracing.trace: traces.append(1) or trace(*x))
             recorded_op.graph_of.cache_clear()
-            before = memory.Memory._held
+            before = held_now()
             cache = goldref.audit(model, (TOKENS,)).output[1]
         return len(traces), held[0] - before - sum(x.nbytes for x in cache.keys + cache.values)
 
@@ -129,7 +136,7 @@ def test_copies_beyond_the_limit_go_to_disk_and_weights_are_cut(monkeypatch):
     monkeypatch.setattr(shipped, "_MOST_WEIGHTS", 48 * 64)
     model, held = decoder(depth=1), []
     model.head.register_forward_pre_hook(lambda *_: held.append(memory.Memory._held))
-    before, op = memory.Memory._held, aten.addmm.default
+    before, op = held_now(), aten.addmm.default
     with Backend(op, lambda bias, a, b: op(bias * (torch.arange(len(bias)) != 140), a, b)):
         (finding,) = goldref.audit(model, (TOKENS,), decoder(depth=1)).failures
     assert finding.module == "layers.0.attention.qkv"
