@@ -238,6 +238,15 @@ def test_a_fault_without_causal_is_not_put_down_to_requiring_it():
     assert [x.kind for x in report.diagnoses] == ["shape"]
 
 
+def test_an_epsilon_in_the_denominator_is_measured():
+    class Padded(PagedAttention):
+        def average(self, weights, v, total):
+            return super().average(weights, v, total + np.float32(1e-5))
+
+    report = goldref.check("paged_attention", Padded(), cases=["normal", "normal-decode"])
+    assert [x.claim for x in report.diagnoses] == ["it adds about 1e-05 to the softmax's denominator"]
+
+
 class TestInvariants:
     @pytest.mark.parametrize(("kernel", "passes"), [(reported.Serving, True), (reported.LoadsExpiredValues, False)])
     def test_expired_pages_hold_nan_only_if_declared(self, kernel, passes):

@@ -12,7 +12,7 @@ from goldref.conformance.paged_attention.sequences import (
     with_stale_slots,
     without_empty_rows,
 )
-from goldref.conformance.sdpa.hypotheses import misread_lse, misread_options, peaks_of
+from goldref.conformance.sdpa.hypotheses import Softmax, misread_lse, misread_options, padded_denominator, softmax_of
 from goldref.ops.call import Call, Outputs
 from goldref.ops.experiments import Experiment, Run
 
@@ -62,6 +62,12 @@ def _misread_scales(call: Call) -> Iterator[tuple[str, str, Call]]:
         yield "convention", "it caps the scores before k_scale", call.with_(softcap=cap * abs(k_scale) or cap)
 
 
+def _softmax_of(call: Call) -> Softmax:
+    """For a call with no empty row."""
+    parts = zip(*map(softmax_of, as_sdpa(call, {})), strict=True)
+    return Softmax(*(np.concatenate([x[0].swapaxes(0, 1) for x in part]) for part in parts))
+
+
 def misreadings(call: Call, outputs: Outputs, run: Run) -> Iterator[Experiment]:
     usual = call.with_(scale=call["q"].shape[-1] ** -0.5)
     yield Experiment("ignored-option", "scale is ignored", usual, outputs, "the output is right for 1 / sqrt(D)")
@@ -69,8 +75,7 @@ def misreadings(call: Call, outputs: Outputs, run: Run) -> Iterator[Experiment]:
     for kind, claim, misread in (*scales, *misread_options(call)):
         yield Experiment(kind, claim, misread, outputs)
     if call.options.get("return_lse") and not empty_rows(call, {}).any():
-        peaks = np.concatenate([peaks_of(x)[0].T for x in as_sdpa(call, {})])
-        yield from misread_lse(call, outputs, peaks, head_axis=-1)
+        yield from misread_lse(call, outputs, _softmax_of(call).peak, head_axis=-1)
     yield from _reading_elsewhere(call, outputs, run)
 
 
@@ -118,6 +123,8 @@ def remedies(call: Call, outputs: Outputs, run: Run) -> Iterator[Experiment]:
     if empty_rows(call, {}).any():
         filled = without_empty_rows(call)
         yield Experiment("mask-sentinel", "it is wrong where a query sees no key", filled, run(filled), "0 / 0?")
+    else:
+        yield from padded_denominator(call, outputs, run, _softmax_of)
     for words, other in _with_no_empty_split(call, run):
         yield Experiment("mask-sentinel", f"it is not finite when {words}", other, run(other), "an empty split?")
     if len(np.unique(used := table[live_entries(call)])) < len(used):
@@ -125,6 +132,6 @@ def remedies(call: Call, outputs: Outputs, run: Run) -> Iterator[Experiment]:
         copied = call.with_(**{name: call[name][table.ravel()] for name in ("k_cache", "v_cache")}, block_table=own)
         yield Experiment("shape", "it is wrong where sequences share pages, and right on copies", copied, run(copied))
     if 1 < len(busy_ones := np.flatnonzero(is_busy)) <= _MOST_ALONE and not call.options.get("return_lse"):
-        apart = np.concatenate([run(_alone(call, number))[0] for number in busy_ones])
+        apart = np.concatenate([run(_alone(call, number))[0] for number in busy_ones.tolist()])
         claim = "it is wrong in a batch, and right on each of its sequences alone"
         yield Experiment("shape", claim, call, (apart,), evidence=("B",))

@@ -1,7 +1,8 @@
 """Known ways to get attention wrong, as experiments for the diagnosis."""
 
 import math
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
+from typing import NamedTuple
 
 import numpy as np
 
@@ -10,10 +11,14 @@ from goldref.ops.call import Call, Outputs
 from goldref.ops.experiments import Experiment, Run
 from goldref.reference import sdpa
 from goldref.reference.arithmetic import Arithmetic
-from goldref.reference.formats import Array
+from goldref.reference.formats import Array, widen
 
 #: No kernel takes fewer keys than this in a block or a split.
 _STRETCH = 8
+#: So many times the usual scale leaves one key of a row with all the weight.
+_SHARPER = 1024
+#: From two last places of float32 up.
+_EPSILONS = (2.0**-22, 0.1)
 
 
 def misread_options(call: Call) -> Iterator[tuple[str, str, Call]]:
@@ -65,21 +70,47 @@ def misreadings(call: Call, outputs: Outputs, run: Run) -> Iterator[Experiment]:
     )
 
 
-class _KeepingPeaks(Arithmetic):
+class Softmax(NamedTuple):
+    """Attention's exact output, and for each of its rows the maximum that is subtracted and the sum that divides."""
+
+    out: Array
+    peak: Array
+    total: Array
+
+
+class _Keeping(Arithmetic):
     def peak(self, x: Array) -> Array:
         self.peaks = super().peak(x)
         return self.peaks
 
+    def sum(self, x: Array) -> Array:
+        self.totals = super().sum(x)
+        return self.totals
+
+
+def softmax_of(call: Call) -> Softmax:
+    out = sdpa.sdpa(ar := _Keeping(), *call.arrays.values(), **call.without("return_lse").options)
+    return Softmax(np.asarray(out), ar.peaks[..., 0], ar.totals[..., 0])
+
+
+def padded_denominator(
+    call: Call, outputs: Outputs, run: Run, softmax: Callable[[Call], Softmax] = softmax_of
+) -> Iterator[Experiment]:
+    """The epsilon is measured where one key has all the weight, so that no rounding of a sum can pass for it."""
+    if not np.isfinite(outputs[0]).all():
+        return
+    sharp = call.without("softcap", "sinks").with_(scale=call["scale"] * _SHARPER)
+    exact, out = softmax(sharp).out, widen(run(sharp)[0])
+    epsilon = float(np.median(exact[out != 0] / out[out != 0])) - 1 if out.any() else 0.0
+    if _EPSILONS[0] < epsilon < _EPSILONS[1]:
+        mended = outputs[0] * (1 + epsilon / softmax(call).total[..., None])
+        claim = f"it adds about {10.0 ** round(math.log10(epsilon)):.0e} to the softmax's denominator"
+        yield Experiment("convention", claim, call, (mended, *outputs[1:]), "guard only the rows that see no key")
+
 
 def lse_misreadings(call: Call, outputs: Outputs, run: Run) -> Iterator[Experiment]:
     if call.options.get("return_lse"):
-        yield from misread_lse(call, outputs, peaks_of(call))
-
-
-def peaks_of(call: Call) -> Array:
-    """[B, Hq, Lq]: the maximum that each row's softmax subtracts."""
-    sdpa.sdpa(ar := _KeepingPeaks(), *call.arrays.values(), **call.options)
-    return ar.peaks[..., 0]
+        yield from misread_lse(call, outputs, softmax_of(call).peak)
 
 
 def misread_lse(call: Call, outputs: Outputs, peak: Array, head_axis: int = -2) -> Iterator[Experiment]:
@@ -99,6 +130,7 @@ def misread_lse(call: Call, outputs: Outputs, peak: Array, head_axis: int = -2) 
 
 
 def remedies(call: Call, outputs: Outputs, run: Run) -> Iterator[Experiment]:
+    yield from padded_denominator(call, outputs, run)
     if np.isnan(call.wide("q")).any():
         clean = call.with_(q=np.nan_to_num(call.wide("q")))
         yield Experiment("mask-sentinel", "a NaN query does not give NaN in just its own row", clean, run(clean))

@@ -13,7 +13,7 @@ from goldref.diagnosis.advice import convention_words
 from goldref.diagnosis.context import Cause, DiagnosisContext, Failure, claiming, same_bits
 from goldref.diagnosis.rules import rule_of
 from goldref.judge.expectation import expect
-from goldref.judge.verdict import FailureError, UnsupportedError, Verdict
+from goldref.judge.verdict import BUDGET_CHECKS, FailureError, UnsupportedError, Verdict
 from goldref.ops.call import Call
 from goldref.ops.experiments import Experiment, Hypothesis
 from goldref.ops.op import Conventions
@@ -22,6 +22,7 @@ from goldref.ops.registry import load_op
 _CHEAP = 5e5
 _NEARLY_RIGHT = 0.1
 _ALIKE = 16
+_BEYOND_LUCK = 2.0
 
 
 def _conventions_that_clear(context: DiagnosisContext, failure: Failure) -> Iterator[tuple[str, str, DiagnosisContext]]:
@@ -29,8 +30,14 @@ def _conventions_that_clear(context: DiagnosisContext, failure: Failure) -> Iter
     for name, choices in op.conventions_of(failure.call).items():
         for choice in [x for x in choices if x != declared.get(name, choices[0]) and name not in op.concessions]:
             other = context.declaring(conventions=(conventions := {**declared, name: choice}))
-            if not is_misfit(context, failure, conventions) and other.clears(failure):
+            if not is_misfit(context, failure, conventions) and other.clears(failure) and not _is_luck(failure, other):
                 yield name, choice, other
+
+
+def _is_luck(failure: Failure, declared: DiagnosisContext) -> bool:
+    """A convention may change the inputs, and any change can pass what was barely over its budget."""
+    before, after = failure.result, failure.under(declared)
+    return before.check in BUDGET_CHECKS and (before.ratio or 0) < _BEYOND_LUCK * (after.ratio or 0)
 
 
 def _following(name: str, choice: str, other: DiagnosisContext) -> Cause:

@@ -170,7 +170,7 @@ class AddsBiasInInputType(Attention):
         return rounded(super().add_bias(scores, bias), self.dtype)
 
 
-@plant("float32", "epsilon", "unknown")
+@plant("float32", "epsilon", "convention")
 class EpsilonInDenominator(Attention):
     def divide(self, x, total):
         return x / (total + 1e-4)
