@@ -6,6 +6,8 @@ MARGIN = 4.0
 DRAWS = 48
 #: More draws only widen a budget, so after the first few, an output this far inside it needs no more.
 FIRST_DRAWS, COMFORTABLE = 2, 0.5
+#: One draw is enough for that, if it gives a budget within this share of the exact output's length.
+NARROW = 1 / 16
 #: Nor does one so far outside, after so many rounds of the forms, that the remaining draws could not rescue it.
 HOPELESS = ((0.5, 4096.0), (1, 64.0), (3, 8.0))
 #: The least number of draws in such a round.

@@ -9,7 +9,7 @@ from typing import TypeVar
 import numpy as np
 
 from goldref.judge.budget import Budget, Errors, Target
-from goldref.judge.constants import COMFORTABLE, DRAWS, FIRST_DRAWS, HOPELESS, MARGIN, ROUND
+from goldref.judge.constants import COMFORTABLE, DRAWS, FIRST_DRAWS, HOPELESS, MARGIN, NARROW, ROUND
 from goldref.judge.subject import Subject
 from goldref.ops.call import Call
 from goldref.reference.admitted import admitted
@@ -84,8 +84,10 @@ class Draws(ABC):
             steps = () if self.has_rare_errors else HOPELESS
             first, hopeless = FIRST_DRAWS, [(rounds * round_size, far) for rounds, far in steps]
         later_draws = 0
-        for draws in range(first, most_draws + 1):
-            found, ratio = against(self.budgets(draws, later_draws))
+        for draws in range(1, most_draws + 1):
+            found, ratio = against(budgets := self.budgets(draws, later_draws))
+            if draws < first and not (ratio <= enough and self._are_narrow(budgets)):
+                continue
             last_chance = min((far for many, far in hopeless if draws >= many), default=math.inf)
             # The later series are costly, and most passes do without them. No failure does.
             early = last_chance if self.is_patient and draws < most_draws else 1
@@ -94,6 +96,10 @@ class Draws(ABC):
             if ratio <= enough or ratio > last_chance:
                 break
         return found
+
+    def _are_narrow(self, budgets: list[Budget]) -> bool:
+        """Whether they are so far from accepting zeros that the next draw would not make the result inconclusive."""
+        return all(x.total <= NARROW * target.length for x, target in zip(budgets, self.targets, strict=True))
 
     @cached_property
     def peaks(self) -> dict[Site, float]:
