@@ -28,7 +28,16 @@ def misreadings(call: Call, outputs: Outputs, run: Run) -> Iterator[Experiment]:
         yield Experiment("convention", f"its activation is x sigmoid({_QUICK_GELU} x), not SiLU", gelu, outputs)
     for name in ("bfloat16", "float16"):
         rounded = call.with_(router_logits=FORMATS[name].round(logits))
-        yield Experiment("precision", f"the router's logits are held in {name}", rounded, outputs)
+        yield Experiment("precision", f"the router's logits are held in {name}", rounded, outputs, evidence=("logits",))
+    if call["top_k"] > 1 and not call.options.keys() & {"selection_bias", "groups"}:
+        ranked = np.argsort(-logits, axis=-1, kind="stable")[:, : call["top_k"]]
+        for sorted_, other, (to, source) in (
+            ("experts", "weights", (np.sort(ranked), ranked)),
+            ("weights", "experts", (ranked, np.sort(ranked))),
+        ):
+            np.put_along_axis(moved := logits.copy(), to, np.take_along_axis(logits, source, -1), -1)
+            claim = f"it orders each token's {sorted_} by expert index, and its {other} by score"
+            yield Experiment("routing", claim, call.with_(router_logits=moved), outputs)
 
 
 def misread_routing(call: Call, outputs: Outputs, run: Run) -> Iterator[Experiment]:

@@ -22,6 +22,7 @@ class Operand:
         when: The sizes or layouts that lose the bits; "" if all do, or none.
         regardless: The sizes, and "layout", that were varied and made no difference to the bits.
         max_when, min_when: The sizes or layouts at which the exponents end so soon; "" if they do at all of them.
+        depends: The sizes, and "layout", that `when` names.
     """
 
     name: str
@@ -33,6 +34,7 @@ class Operand:
     regardless: tuple[str, ...] = ()
     max_when: str = ""
     min_when: str = ""
+    depends: tuple[str, ...] = ()
 
     @property
     def range(self) -> str:
@@ -104,7 +106,8 @@ def _operand(measured: Sequence[tuple[int, Line]]) -> Operand:
     if bits < format.bits:
         rounding = "truncate" if lines[0].truncates_operand(bits) else "nearest"
         switch = find_switch(lines, lambda line: not line.carries_bits(bits + 1) if line.carries(1.0) else None)
-    return Operand(lines[0].probe.name, bits, rounding, highest, lowest, *switch, max_when, min_when)
+    when, regardless, depends = switch
+    return Operand(lines[0].probe.name, bits, rounding, highest, lowest, when, regardless, max_when, min_when, depends)
 
 
 def measure_operand(context: DiagnosisContext, probe: BitProbe) -> Operand | None:
@@ -137,16 +140,21 @@ def measure_accumulator(context: DiagnosisContext, probe: BitProbe) -> Accumulat
     return Accumulator(bits, rounding, find_switch(lines, loses).when)
 
 
-def lost_bits(context: DiagnosisContext) -> Iterator[str]:
-    """In words, each operand that keeps less than its dtype has and the kernel declares."""
+def narrow_operands(context: DiagnosisContext) -> Iterator[Operand]:
+    """Those that keep less than their dtype has and the kernel declares."""
     declared = context.subject.precision
     if declared.operands is None and declared.activations is None:
-        found: dict[str, list[str]] = {}
         for probe in context.subject.op.bit_probes:
             measured = _measured(context, probe, Line.operand_bits)
             if measured and measured[0][0] < FORMATS[context.dtype].bits:
-                found.setdefault(str(_operand(measured)), []).append(probe.name)
-        yield from (f"{' and '.join(names)} keep{'s' * (len(names) == 1)} {kept}" for kept, names in found.items())
+                yield _operand(measured)
+
+
+def kept_in_words(operands: Sequence[Operand]) -> str:
+    found: dict[str, list[str]] = {}
+    for operand in operands:
+        found.setdefault(str(operand), []).append(operand.name)
+    return "; ".join(f"{' and '.join(names)} keep{'s' * (len(names) == 1)} {kept}" for kept, names in found.items())
 
 
 def truncated_sums(context: DiagnosisContext) -> Iterator[str]:

@@ -25,10 +25,11 @@ _MOST_RULES = 3
 
 
 class Switch(NamedTuple):
-    """`when` is "" if the loss always happens. `regardless` names what was varied and made no difference."""
+    """`when` is "" if the loss always happens. What was varied is either in `regardless` or in `depends`."""
 
     when: str = ""
     regardless: tuple[str, ...] = ()
+    depends: tuple[str, ...] = ()
 
 
 class _Condition(NamedTuple):
@@ -57,7 +58,7 @@ def find_switch(lines: Sequence[Line], loses: Loses) -> Switch:
     ruled = {name for rule in rules for condition in rule for name in condition.dimensions}
     varied = [name for name, size in lines[0].sizes._asdict().items() if size != 0]
     varied += ["layout"] * lines[0].context.subject.has_views
-    return Switch(when, tuple(name for name in varied if name not in ruled))
+    return Switch(when, tuple(x for x in varied if x not in ruled), tuple(x for x in varied if when and x in ruled))
 
 
 def _at(line: Line, **sizes: object) -> Line:

@@ -23,6 +23,7 @@ _CHEAP = 5e5
 _NEARLY_RIGHT = 0.1
 _ALIKE = 16
 _BEYOND_LUCK = 2.0
+_FAR_SMALLER = 1000
 
 
 def _conventions_that_clear(context: DiagnosisContext, failure: Failure) -> Iterator[tuple[str, str, DiagnosisContext]]:
@@ -210,7 +211,9 @@ def _changed(call: Call, name: str) -> Call:
 
 
 def _has_no_effect(name: str, failure: Failure) -> bool:
-    return same_bits(failure.context.run(_changed(failure.call, name)), failure.outputs)
+    """A larger value alone could saturate what was saturated already, such as a softmax that is one-hot."""
+    calls = _changed(failure.call, name), failure.call.with_(**{name: failure.call[name] / _FAR_SMALLER})
+    return all(same_bits(failure.context.run(call), failure.outputs) for call in calls)
 
 
 def _could_be_fixed(context: DiagnosisContext, failure: Failure, name: str) -> bool:

@@ -7,7 +7,7 @@ from itertools import islice
 import numpy as np
 
 from goldref.diagnosis.advice import precision_words
-from goldref.diagnosis.bits import lost_bits, truncated_sums
+from goldref.diagnosis.bits import kept_in_words, narrow_operands, truncated_sums
 from goldref.diagnosis.context import Cause, DiagnosisContext, Failure, claiming, varied
 from goldref.diagnosis.noise import is_noise
 from goldref.diagnosis.precision_fit import Fit, Sample, best_fits
@@ -54,10 +54,10 @@ def _is_biased(sample: Sample) -> bool:
     return abs(errors.gain) > _LARGE_BIAS and abs(errors.gain) * target.length > 0.7 * errors.total
 
 
-def _by_declaration(context: DiagnosisContext, fit: Fit, lead: str) -> Cause:
+def _by_declaration(context: DiagnosisContext, fit: Fit, lead: str, *sizes: str) -> Cause:
     """It has the failures that pass once the fit is declared."""
     declared = _with(context, fit.declared)
-    cause = Cause("precision", lead, declared.clears, fit.text, evidence=(fit.site,) * bool(fit.site))
+    cause = Cause("precision", lead, declared.clears, fit.text, evidence=(fit.site,) * bool(fit.site) + sizes)
 
     def advised(failures: Sequence[Failure]) -> Cause:
         every = len(context.failures)
@@ -116,7 +116,7 @@ def precision(context: DiagnosisContext, failure: Failure) -> Cause | None:
     is_biased = bool(sample) and sample[0].failure is failure and _is_biased(sample[0])
     noisy = 2 * sum(votes) >= len(votes) > 0 and not is_biased and (own_vote is not False or may_be_cut)
     may_be_noise = not is_biased and (noisy or not votes or failure.result.check in ("exact", "bias"))
-    probed = _probed(context, failure) if may_be_noise or may_be_cut else ""
+    probed, sizes = _probed(context, failure) if may_be_noise or may_be_cut else ("", [])
     fits = best_fits(context, sample, noisy=may_be_noise or bool(probed)) if sample else []
     fits = [fit for fit in fits if noisy or probed or fit.is_exact or _is_consistent(fit, sample)]
     if probed:  # A measurement outranks a likeness.
@@ -127,24 +127,25 @@ def precision(context: DiagnosisContext, failure: Failure) -> Cause | None:
             return cause if (cause := _by_prediction(context, fit)).explains(failure) else None
         if fit.is_exact or fit.slicing or _is_consistent(fit, sample):
             lead = fit.text if fit.is_exact else f"its errors are as if {fit.text}"
-            return _by_declaration(
-                context, fit, f"{lead}; by probing, {probed}" if probed and not fit.slicing else lead
-            )
-        return _by_declaration(context, fit._replace(site=""), probed or _noise_in_words(sample))
+            if probed and not fit.slicing:
+                return _by_declaration(context, fit, f"{lead}; by probing, {probed}", *sizes)
+            return _by_declaration(context, fit, lead)
+        return _by_declaration(context, fit._replace(site=""), probed or _noise_in_words(sample), *sizes)
     # What is left over from a cause that has been declared is more likely its fringe than a second one.
     is_rounding = (noisy or probed) and not context.has_advised_precision
-    return _unnamed(context, failure, probed or _noise_in_words(sample)) if is_rounding else None
+    return _unnamed(context, failure, probed or _noise_in_words(sample), *sizes) if is_rounding else None
 
 
-def _probed(context: DiagnosisContext, failure: Failure) -> str:
-    if lost := "; ".join(lost_bits(context)):
-        return lost
+def _probed(context: DiagnosisContext, failure: Failure) -> tuple[str, list[str]]:
+    """What a probe finds lost, in words, and the sizes that those name."""
+    if narrow := list(narrow_operands(context)):
+        return kept_in_words(narrow), [name for operand in narrow for name in operand.depends]
     # Narrow partial sums look to the probe like truncation.
     cut = "; ".join(truncated_sums(context))
-    return cut if cut and _with(context, PRESETS["tensor-core"]).clears(failure) else ""
+    return cut if cut and _with(context, PRESETS["tensor-core"]).clears(failure) else "", []
 
 
-def _unnamed(context: DiagnosisContext, failure: Failure, text: str) -> Cause | None:
+def _unnamed(context: DiagnosisContext, failure: Failure, text: str, *sizes: str) -> Cause | None:
     """Rounding that no declaration fits. It has the failures that are noise, or that bfloat16 products would pass."""
     coarse = _with(context, PRESETS["bf16x1"])
 
@@ -155,7 +156,8 @@ def _unnamed(context: DiagnosisContext, failure: Failure, text: str) -> Cause | 
             return True
         return bool(is_noise(context, other)) or coarse.clears(other)
 
-    return Cause("precision", text, is_rounding, "rounding", is_conditional=True) if is_rounding(failure) else None
+    cause = Cause("precision", text, is_rounding, "rounding", evidence=sizes, is_conditional=True)
+    return cause if is_rounding(failure) else None
 
 
 def same_errors(context: DiagnosisContext, failure: Failure) -> Cause | None:

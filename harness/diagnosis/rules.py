@@ -27,6 +27,8 @@ _COSTLY, _ROOMY = 1024, 64
 _EDGES_REDRAWN = 6
 _COUNTEREXAMPLES, _CURES = 6, 3
 _MOST_VALUES, _MOST_ALTERNATIVES = 6, 3
+#: Among fewer cases than this, an option may be missing by chance.
+_MANY = 4
 
 
 class _Search:
@@ -109,6 +111,7 @@ class Rule:
         needs_inputs: Whether ordinary values, given in one call, pass.
         values: By option, those that fail, where others pass.
         alternatives: Options of which it needs any one.
+        unless: Options with any of which it passes.
     """
 
     search: _Search
@@ -117,6 +120,7 @@ class Rule:
     needs_inputs: bool
     values: tuple[tuple[str, tuple[Any, ...]], ...] = ()
     alternatives: tuple[str, ...] = ()
+    unless: tuple[str, ...] = ()
 
     def __bool__(self) -> bool:
         return bool(self.options or self.alternatives or self.conditions)
@@ -127,9 +131,8 @@ class Rule:
 
     @property
     def names(self) -> tuple[str, ...]:
-        return tuple(
-            dict.fromkeys((*self.options, *self.alternatives, *(name for x in self.conditions for name in x.names)))
-        )
+        sizes = (name for x in self.conditions for name in x.names)
+        return tuple(dict.fromkeys((*self.options, *self.alternatives, *self.unless, *sizes)))
 
     @property
     def formats(self) -> tuple[str, ...]:
@@ -154,7 +157,8 @@ class Rule:
 
     def has_options(self, case: Case) -> bool:
         given = options_of(self.context, case).keys()
-        return given >= {*self.options} and not (self.alternatives and given.isdisjoint(self.alternatives))
+        lacks_alternative = self.alternatives and given.isdisjoint(self.alternatives)
+        return given >= {*self.options} and not lacks_alternative and given.isdisjoint(self.unless)
 
     def holds(self, case: Case) -> bool:
         has_values = self.has_options(case) and all(case.options[name] in values for name, values in self.values)
@@ -211,6 +215,7 @@ class Rule:
                     [*rule.conditions, *(x for x in other.conditions if not named & {*x.names})], failures
                 )
             rule = rule._with_values(failures)._with_alternatives({*self.options} - {*rule.options}, failures)
+            rule = rule._with_exceptions(failures)
             tried: set[Sizes] = set()
             for case in sorted(filter(rule.holds, self.context.passed()), key=lambda x: x.work):
                 if len(tried) < _COUNTEREXAMPLES and case.sizes not in tried and rule.holds(case):
@@ -238,6 +243,22 @@ class Rule:
                     return self
                 names.append(name)
         return replace(self, alternatives=tuple(names))
+
+    def _with_exceptions(self, failures: Sequence[Failure]) -> "Rule":
+        """Where an option leads to another path: no failure has it, and the rule's own case passes with it."""
+        context, case = self.context, self.search.case
+        usual = {name for x in failures for name in options_of(context, x.case)} | case.options.keys()
+        given: dict[str, list[Any]] = {}
+        for passed in filter(self.holds, context.passed()) if len(failures) >= _MANY and self.options else ():
+            for name, value in options_of(context, passed).items():
+                given.setdefault(name, []).append(value)
+
+        def is_exception(name: str) -> bool:
+            result = outcome(context, replace(case, options={**case.options, name: given[name][0]}))
+            return bool(result and result.verdict is Verdict.PASS and severity(result) < _NEARLY_FAILING)
+
+        common = (name for name, values in given.items() if name not in usual and len(values) >= _MANY)
+        return replace(self, unless=tuple(filter(is_exception, common)))
 
     def _with_values(self, failures: Sequence[Failure]) -> "Rule":
         """Where an option fails at some of its values, and its other values pass in the report."""
@@ -281,6 +302,7 @@ class Rule:
         )
         parts = (
             ("with", [*options, *filter(None, [" or ".join(self.alternatives)])]),
+            ("without", [" or ".join(self.unless)] * bool(self.unless)),
             ("when", [x.text for x in self.conditions]),
         )
         return ", ".join(f"{word} {' and '.join(texts)}" for word, texts in parts if texts)

@@ -30,15 +30,18 @@ class TimeLimit:
 
 
 class Timed(Executor):
-    """Another executor, which starts no call once the time is up."""
+    """Another executor, which starts no call, and allows no draw, once the time is up."""
 
     def __init__(self, inner: Executor, limit: TimeLimit) -> None:
         self._inner, self._limit = inner, limit
         self.interface, self.isolated, self.is_live = inner.interface, inner.isolated, inner.is_live
 
     def call(self, request: Request) -> Outputs:
-        self._limit.check()
+        self.check_time()
         return self._inner.call(request)
+
+    def check_time(self) -> None:
+        self._limit.check()
 
     def reread(self) -> Outputs | None:
         return self._inner.reread()

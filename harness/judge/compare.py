@@ -54,7 +54,7 @@ def compare(
     settled, judged = subject.interpret(call, wide)
     expectation = expect(subject, settled, observe, golden if settled is call else None)
     with np.errstate(invalid="ignore"):
-        comparisons = expectation.compare(judged, most_draws, only)
+        comparisons = expectation.compare(judged, most_draws, only, subject.executor.check_time)
     measurable = []
     for comparison in comparisons:
         target, output, *_ = comparison

@@ -108,5 +108,8 @@ class Executor(ABC):
         """Calls that are no verdict. One that ends the process is unsupported, and many raise GaveUpError."""
         yield
 
+    def check_time(self) -> None:  # noqa: B027  # Most have no limit.
+        """Raise if the time for its calls, and for judging them, is up."""
+
     def close(self) -> None:  # noqa: B027  # Most hold nothing.
         """Let go of its process and its device until the next call."""

@@ -73,7 +73,13 @@ class Expectation(Draws):
             return self._observe(self._call, outputs)
         return {spec.name: x for spec, x in zip(self._op.outputs(self._call), outputs, strict=True)}
 
-    def compare(self, outputs: Outputs, most_draws: int = DRAWS, only: str | None = None) -> list[Comparison]:
+    def compare(
+        self,
+        outputs: Outputs,
+        most_draws: int = DRAWS,
+        only: str | None = None,
+        check_time: Callable[[], None] | None = None,
+    ) -> list[Comparison]:
         """Measure float64 `outputs`, or `only` the one of that name, drawing until the verdict is settled."""
         most_draws = DRAWS if any(map(_has_lucky_rows, self.targets)) else most_draws
         named = self._named(outputs)
@@ -82,6 +88,8 @@ class Expectation(Draws):
             return [Comparison(*measured[0], budget)]
 
         def against(budgets: list[Budget]) -> tuple[list[Comparison], float]:
+            if check_time:  # With a narrow accumulator, the draws of one long sum take minutes.
+                check_time()
             found = [Comparison(*x, budget) for x, budget in zip(measured, budgets, strict=True)]
             found = [comparison for comparison in found if only in (None, comparison.target.name)]
             return found, max((comparison.ratio for comparison in found if not comparison.is_vacuous), default=0.0)

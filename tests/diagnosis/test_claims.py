@@ -8,9 +8,14 @@ import pytest
 
 import goldref
 from goldref.cli import main
+from goldref.declare import declare
 from goldref.diagnosis import time_limit
+from goldref.diagnosis.context import DiagnosisContext
 from goldref.kernels.cpu.matmul import matmul
 
+from ..subjects.faults import matmul as matmul_faults
+from ..subjects.faults import moe as moe_faults
+from ..subjects.faults import sdpa as sdpa_faults
 from ..subjects.reported import REPORTED
 from . import kernels
 
@@ -26,6 +31,22 @@ def test_a_sink_in_every_split_is_a_rule_and_no_precision():
     (found,) = report.diagnoses
     assert "with sinks, when Lq <= 8 and Lk > 512" in found.text
     assert "Declaring" not in found.text
+
+
+def test_a_rule_names_the_option_that_leads_round_the_fault():
+    cases = [f"x-{x}narrow-window{y}" for x in ("", "causal+") for y in ("", "+B3", "+grouped", "+D64")]
+    report = goldref.check("sdpa", sdpa_faults.IgnoresWindowUnlessCausal(), cases=cases)
+    assert "with window, without causal" in report.diagnoses[0].text
+
+
+def test_a_saturated_softmax_is_no_ignored_scale():
+    kernel, cases = sdpa_faults.SharesMaximumAcrossRows(), ["normal", "x-late-spike+causal"]
+    assert [x.kind for x in goldref.check("sdpa", kernel, dtype="bfloat16", cases=cases).diagnoses] == ["range"]
+
+
+def test_the_sizes_that_a_probe_names_are_evidence():
+    report = goldref.check("matmul", matmul_faults.Tf32FromTwoRows(), cases="normal*")
+    assert report.diagnoses[0].evidence == ("M",)
 
 
 def test_a_failure_that_needs_the_call_before_it_is_state_and_no_race():
@@ -111,6 +132,18 @@ def test_a_command_gives_its_advice_as_a_flag_that_works(capsys):
     assert main(command) == 1
     flag = re.search(r"--precision=\S+", capsys.readouterr().out)[0]
     assert main([*command, flag]) == 0
+
+
+def test_time_can_run_out_between_two_draws(monkeypatch):
+    monkeypatch.setattr(time_limit.time, "monotonic", itertools.count().__next__)
+    context = DiagnosisContext(declare("matmul", lambda a, b: 1.001 * matmul(a, b)), "float32", 0).within(2)
+    with pytest.raises(time_limit.OutOfTimeError):
+        context.judge(context.plain, most_draws=48)
+
+
+def test_weights_that_reach_the_wrong_experts_are_named():
+    (found,) = goldref.check("moe", moe_faults.WeightsInExpertOrder(), cases="normal").diagnoses
+    assert found.claim == "it orders each token's experts by expert index, and its weights by score"
 
 
 def test_when_time_runs_out_every_failure_is_still_put_down(monkeypatch):
