@@ -5,6 +5,7 @@ from collections.abc import Iterator
 import numpy as np
 
 from goldref.conformance.moe.scaling import GLOBAL_SCALES, NVFP4_RANGE, SCALES, WEIGHTS
+from goldref.conformance.moe.stand_ins import with_stand_ins
 from goldref.ops.call import Call, Outputs
 from goldref.ops.experiments import Experiment, Run
 from goldref.reference.block_scaling import pack, unpack
@@ -12,6 +13,7 @@ from goldref.reference.formats import E2M1, FORMATS, Array
 from goldref.reference.moe import top_experts
 
 _BY_EXPERT = {"selection_bias", "groups", "b_gate", "b_up", "b_down", "scheme"}
+_GELUS = {"gelu": "the exact GELU", "gelu-tanh": "the tanh form of GELU"}
 _QUICK_GELU = 1.702
 #: An expert is crowded at this many times the mean load, if that is more than a few tokens.
 _CROWDED, _FEW = 2, 8
@@ -23,32 +25,28 @@ def misreadings(call: Call, outputs: Outputs, run: Run) -> Iterator[Experiment]:
     logits = call.wide("router_logits")
     sigmoid = call.unrounded(router_logits=-np.logaddexp(0, -logits))
     yield Experiment("convention", "it scores experts by a sigmoid, not a softmax", sigmoid, outputs)
+    asked = call.options.get("gate_function", "silu")
+    for other in _GELUS.keys() - {asked} if asked in _GELUS else ():
+        claim = f"its activation is {_GELUS[other]}, not {_GELUS[asked]}"
+        yield Experiment("convention", claim, call.with_(gate_function=other), outputs)
     if not call.options.keys() & {"quantization", "scheme"}:
-        gelu = call.unrounded(w_gate=call.wide("w_gate") * _QUICK_GELU, w_down=call.wide("w_down") / _QUICK_GELU)
-        yield Experiment("convention", f"its activation is x sigmoid({_QUICK_GELU} x), not SiLU", gelu, outputs)
+        scaled = {"w_gate": call.wide("w_gate") * _QUICK_GELU, "w_down": call.wide("w_down") / _QUICK_GELU}
+        claim = f"its activation is x sigmoid({_QUICK_GELU} x), not {_GELUS.get(asked, 'SiLU')}"
+        yield Experiment("convention", claim, call.without("gate_function").unrounded(**scaled), outputs)
     for name in ("bfloat16", "float16"):
         rounded = call.with_(router_logits=FORMATS[name].round(logits))
         yield Experiment("precision", f"the router's logits are held in {name}", rounded, outputs, evidence=("logits",))
-    if call["top_k"] > 1 and not call.options.keys() & {"selection_bias", "groups"}:
-        ranked = np.argsort(-logits, axis=-1, kind="stable")[:, : call["top_k"]]
-        for sorted_, other, (to, source) in (
-            ("experts", "weights", (np.sort(ranked), ranked)),
-            ("weights", "experts", (ranked, np.sort(ranked))),
-        ):
-            np.put_along_axis(moved := logits.copy(), to, np.take_along_axis(logits, source, -1), -1)
-            claim = f"it orders each token's {sorted_} by expert index, and its {other} by score"
-            yield Experiment("routing", claim, call.with_(router_logits=moved), outputs)
 
 
 def misread_routing(call: Call, outputs: Outputs, run: Run) -> Iterator[Experiment]:
-    if "topk_ids" not in call.options:
-        return
+    call = with_stand_ins(call, ["topk_ids"], {})
     ids, weights = call["topk_ids"], call.wide("topk_weights")
     misread = {
         "it renormalises the weights that it is given": weights / weights.sum(axis=-1, keepdims=True),
         "it sorts each token's experts, but not their weights": np.take_along_axis(
             weights, ids.argsort().argsort(), -1
         ),
+        "it sorts each token's weights by expert, but not its experts": np.take_along_axis(weights, ids.argsort(), -1),
         "it applies each routing weight twice": weights * weights,
         "it leaves out the routing weights": np.ones(weights.shape),
     }

@@ -199,10 +199,11 @@ def _other_values(context: DiagnosisContext, call: Call) -> Iterator[tuple[str, 
 
 def _stand_ins(failure: Failure, only: str | None = None) -> Iterator[tuple[str, str]]:
     """The options, with other values in words, for which its outputs are right."""
+    never_given = failure.context.subject.executor.interface.replaced
     if _is_telling(failure) and failure.outputs and failure.outputs[0].any():
         for name, words, call in _other_values(failure.context, failure.call):
             with suppress(ValueError):
-                if only in (None, name) and failure.context.passes(call, failure.outputs):
+                if only in (None, name) and name not in never_given and failure.context.passes(call, failure.outputs):
                     yield name, words
 
 

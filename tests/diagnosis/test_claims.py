@@ -143,7 +143,7 @@ def test_time_can_run_out_between_two_draws(monkeypatch):
 
 def test_weights_that_reach_the_wrong_experts_are_named():
     (found,) = goldref.check("moe", moe_faults.WeightsInExpertOrder(), cases="normal").diagnoses
-    assert found.claim == "it orders each token's experts by expert index, and its weights by score"
+    assert found.claim == "it sorts each token's experts, but not their weights"
 
 
 def test_when_time_runs_out_every_failure_is_still_put_down(monkeypatch):

@@ -193,7 +193,7 @@ class EmptyLastExpertLosesGroup(Experts):
         return groups if (chosen == experts - 1).any() else groups[:-1]
 
 
-@plant("bfloat16", "routing", "routing")
+@plant("bfloat16", "routing", "convention")
 class WeightsInExpertOrder(Experts):
     """The rows are sorted by expert, and their weights are not."""
 
