@@ -109,6 +109,7 @@ def test_a_diagnosis_is_graded_by_its_kind_and_its_evidence(kind, named, wanted)
 
 
 def test_every_label_is_a_kind_or_a_name_of_the_op():
+    assert [x.name for x in FAULTS if not x.diagnoses] == []
     assert {kind for fault in FAULTS for kind in fault.diagnoses} <= set(KINDS)
     assert [x.name for x in FAULTS if x.evidence and expected_evidence(x) != set(x.evidence)] == []
     derived = {x.name: expected_evidence(x) for x in FAULTS if x.op == "sdpa"}

@@ -9,7 +9,17 @@ from typing import TypeVar
 
 import numpy as np
 
-from goldref.diagnosis import behaviour, flushing, magnitude, meaning, precision, shape, signature, storage
+from goldref.diagnosis import (
+    behaviour,
+    flushing,
+    magnitude,
+    meaning,
+    misused_options,
+    precision,
+    shape,
+    signature,
+    storage,
+)
 from goldref.diagnosis.context import Cause, DiagnosisContext, Failure
 from goldref.diagnosis.finding import Diagnosis
 from goldref.diagnosis.fp8_sums import fp8_sums
@@ -41,9 +51,11 @@ DIAGNOSERS: tuple[Diagnoser, ...] = (
     flushing.flush_to_zero,
     meaning.ignored_option,
     meaning.misreading,
+    misused_options.mistaken_choice,
     meaning.fixed_option,
     meaning.convention_on_some_paths,
     fp8_sums,
+    misused_options.misplaced_epsilon,
     magnitude.plain_magnitude,
     precision.precision,
     shape.shape_pattern,

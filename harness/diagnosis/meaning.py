@@ -58,7 +58,7 @@ def convention(context: DiagnosisContext, failure: Failure) -> Cause | None:
 def convention_on_some_paths(context: DiagnosisContext, failure: Failure) -> Cause | None:
     """An ignored option can look just so, and is the plainer cause."""
     for name, choice, other in _conventions_that_clear(context, failure):
-        if name in context.subject.op.formula_conventions and _is_telling(failure) and rule_of(failure).conditions:
+        if name in context.subject.op.formula_conventions and is_telling(failure) and rule_of(failure).conditions:
             cause = _following(name, choice, other)
             text = f"{cause.claim} on some of its paths only, so no declaration fits"
             return cause._replace(text=text, is_conditional=True)
@@ -122,7 +122,7 @@ def keeps_passes(declared: DiagnosisContext, failure: Failure) -> bool:
     return all(declared.judge(case) is not Verdict.FAIL for case in sample)
 
 
-def _is_telling(failure: Failure) -> bool:
+def is_telling(failure: Failure) -> bool:
     """Whether its outputs are evidence of what was computed. NaN is the right answer to too many wrong questions."""
     return bool(failure.wrong_outputs and np.isfinite(failure.wrong_outputs[0]).any())
 
@@ -151,7 +151,7 @@ def _is_contradicted(context: DiagnosisContext, hypotheses: Iterable[Hypothesis]
     return False
 
 
-def _by_experiment(context: DiagnosisContext, failure: Failure, hypotheses: tuple[Hypothesis, ...]) -> Cause | None:
+def by_experiment(context: DiagnosisContext, failure: Failure, hypotheses: tuple[Hypothesis, ...]) -> Cause | None:
     found = _confirmed(hypotheses, None, failure)
     if not found or (found.kind == "convention" and _is_contradicted(context, hypotheses, found)):
         return None
@@ -169,11 +169,11 @@ def _is_same(x: Any, y: Any) -> bool:
 
 
 def misreading(context: DiagnosisContext, failure: Failure) -> Cause | None:
-    return _by_experiment(context, failure, context.subject.op.misreadings) if _is_telling(failure) else None
+    return by_experiment(context, failure, context.subject.op.misreadings) if is_telling(failure) else None
 
 
 def remedy(context: DiagnosisContext, failure: Failure) -> Cause | None:
-    return _by_experiment(context, failure, context.subject.op.remedies)
+    return by_experiment(context, failure, context.subject.op.remedies)
 
 
 def _other_values(context: DiagnosisContext, call: Call) -> Iterator[tuple[str, str, Call]]:
@@ -200,7 +200,7 @@ def _other_values(context: DiagnosisContext, call: Call) -> Iterator[tuple[str, 
 def _stand_ins(failure: Failure, only: str | None = None) -> Iterator[tuple[str, str]]:
     """The options, with other values in words, for which its outputs are right."""
     never_given = failure.context.subject.executor.interface.replaced
-    if _is_telling(failure) and failure.outputs and failure.outputs[0].any():
+    if is_telling(failure) and failure.outputs and failure.outputs[0].any():
         for name, words, call in _other_values(failure.context, failure.call):
             with suppress(ValueError):
                 if only in (None, name) and name not in never_given and failure.context.passes(call, failure.outputs):
@@ -237,7 +237,7 @@ def ignored_option(context: DiagnosisContext, failure: Failure) -> Cause | None:
         if any(_stand_ins(other, name)):
             return True
         # Where no one output tells, as when two calls are compared, the case must pass without the option.
-        if name not in other.case.options or _is_telling(other) or not context.is_live:
+        if name not in other.case.options or is_telling(other) or not context.is_live:
             return False
         return bool((result := variations.without_option(context, other.case, name)) and result.verdict is Verdict.PASS)
 

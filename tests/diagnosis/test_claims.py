@@ -13,8 +13,10 @@ from goldref.diagnosis import time_limit
 from goldref.diagnosis.context import DiagnosisContext
 from goldref.kernels.cpu.matmul import matmul
 
+from ..subjects.faults import gated_activation as gated_faults
 from ..subjects.faults import matmul as matmul_faults
 from ..subjects.faults import moe as moe_faults
+from ..subjects.faults import norms as norm_faults
 from ..subjects.faults import sdpa as sdpa_faults
 from ..subjects.reported import REPORTED
 from . import kernels
@@ -47,6 +49,16 @@ def test_a_saturated_softmax_is_no_ignored_scale():
 def test_the_sizes_that_a_probe_names_are_evidence():
     report = goldref.check("matmul", matmul_faults.Tf32FromTwoRows(), cases="normal*")
     assert report.diagnoses[0].evidence == ("M",)
+
+
+def test_an_epsilon_outside_the_root_is_no_floor():
+    report = goldref.check("rms_norm", norm_faults.EpsOutsideRoot(), cases=["golden-normal", "*tiny*"])
+    assert report.diagnoses[0].claim == "it applies eps in another way"
+
+
+def test_one_choice_taken_for_another_is_named():
+    report = goldref.check("gated_activation", gated_faults.TanhForExactGelu(), dtype="float16", cases="gelu-*")
+    assert report.diagnoses[0].claim == "it takes gate_function = gelu for gelu-tanh"
 
 
 def test_a_failure_that_needs_the_call_before_it_is_state_and_no_race():

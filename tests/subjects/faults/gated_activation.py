@@ -45,13 +45,13 @@ class SiluFromFloat16Table(Gated):
         return super().sigmoid(as_f16(x))
 
 
-@plant("bfloat16", "range")
+@plant("bfloat16", "range", "range")
 class ProductInFloat16(Gated):
     def store(self, out):
         return super().store(as_f16(out))
 
 
-@plant("bfloat16", "range")
+@plant("bfloat16", "range", "range")
 class ClampsGate(Gated):
     """A limit that only some models have."""
 

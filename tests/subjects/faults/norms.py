@@ -29,7 +29,7 @@ class EpsHardCoded(RmsNorm):
         return {"eps": 1e-6}
 
 
-@rms("float16", "range")
+@rms("float16", "range", "range")
 class Float16Squares(RmsNorm):
     def mean_square(self, h):
         return self.mean(as_f16(h * h))
