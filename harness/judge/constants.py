@@ -6,12 +6,12 @@ MARGIN = 4.0
 DRAWS = 48
 #: More draws only widen a budget, so after the first few, an output this far inside it needs no more.
 FIRST_DRAWS, COMFORTABLE = 2, 0.5
-#: One draw is enough for that, if it gives a budget within this share of the exact output's length.
-NARROW = 1 / 16
 #: Nor does one so far outside, after so many rounds of the forms, that the remaining draws could not rescue it.
 HOPELESS = ((0.5, 4096.0), (1, 64.0), (3, 8.0))
 #: The least number of draws in such a round.
 ROUND = 4
+#: A COMFORTABLE output passes on one draw, if that gives a budget within this share of the exact output's length.
+NARROW = 1 / 16
 #: The bias of rounding the output, as a share of its rounding unit: errors cancel, but not where values cluster.
 LEANING = 1 / 16
 #: Honest kernels differ by this much in what they hold between two sites, such as a product before it is scaled.
