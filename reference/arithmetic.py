@@ -10,6 +10,7 @@ import numpy as np
 from goldref.reference.formats import Array, widen
 from goldref.reference.precision import Site
 
+_SHORT_ROW = 8
 _NOT_IN_NUMPY = {name: np.vectorize(getattr(math, name), otypes=[np.float64]) for name in ("erf", "erfc")}
 
 
@@ -49,7 +50,8 @@ class Arithmetic:
 
     def peak(self, x: Array) -> Array:
         """The maximum over the last axis, for a softmax to subtract. That changes nothing, so it has no gradient."""
-        return x.max(axis=-1, keepdims=True)
+        # NumPy starts a loop for each row, so short rows go much faster column by column.
+        return (np.asfortranarray(x) if x.shape[-1] <= _SHORT_ROW else x).max(axis=-1, keepdims=True)
 
     def cumsum(self, x: Array) -> Array:
         return np.cumsum(x, axis=-1)

@@ -37,12 +37,15 @@ class Format:
 
     def spacing(self, x: Array) -> Array:
         """The gap between neighbouring values of this format at each of `x`."""
-        return np.minimum(np.maximum(binade(x), self.smallest_normal), 2.0**1023) * 2.0 ** (1 - self.bits)
+        spacing = binade(x).clip(self.smallest_normal, 2.0**1023)
+        spacing *= 2.0 ** (1 - self.bits)
+        return spacing
 
     def round(self, x: Array) -> Array:
         """Round the significand, subnormals included. Nothing overflows: range is judged apart from precision."""
         spacing = self.spacing(x)
-        rounded = (np.trunc if self.truncates else np.rint)(x / spacing) * spacing
+        rounded = (np.trunc if self.truncates else np.rint)(x / spacing)
+        rounded *= spacing
         return np.where(np.abs(rounded) < self.smallest_normal, 0.0, rounded) if self.flushes else rounded
 
     def holds(self, other: "Format") -> bool:
@@ -145,12 +148,14 @@ def cast(x: Any, dtype: str) -> Array:
     if dtype in NARROW_FLOATS:
         inside = np.clip(np.asarray(x, np.float64), float(ml_dtypes.finfo(dtype).min), largest_of(dtype))
         return NARROW_FLOATS[dtype].round(inside).astype(dtype, order="C")
-    rounded = FORMATS[dtype].round(np.asarray(x, np.float64))
-    return rounded.astype(np.float32).astype(DTYPES[dtype], order="C")
+    wide = np.asarray(x, np.float64)[()]
+    rounded = wide if dtype == "float32" else FORMATS[dtype].round(wide)
+    return rounded.astype(np.float32, order="C").astype(DTYPES[dtype], copy=False)
 
 
 def widen(x: Array) -> Array:
     """`x` as float64, exactly. bfloat16 has a much faster way there through float32, and a byte by a table."""
     if x.dtype in _VALUES:
         return np.asarray(_VALUES[x.dtype][x.view(np.uint8)])
-    return (x.astype(np.float32) if x.dtype == DTYPES["bfloat16"] else x).astype(np.float64)
+    with np.errstate(invalid="ignore"):  # Uninitialised memory may hold a signalling NaN.
+        return (x.astype(np.float32) if x.dtype == DTYPES["bfloat16"] else x).astype(np.float64)

@@ -19,6 +19,7 @@ from goldref.reference.precision import Precision, Role, Site
 _LIBRARY_FUNCTION = Format(FLOAT32.bits - 1)
 _SUM_BLOCK = 256
 _STRIP = 256
+_FEW_COLUMNS = 8
 _OVERFLOWED = 2.0**400
 #: One draw in so many has no dither in a traced function's sites and sums. It is prime, so every form meets one.
 _PLAIN_EVERY = 7
@@ -212,6 +213,8 @@ def _as_float32_rows(x: Array) -> Array:
 
 def sequential_float32_matmul(a: Array, b: Array) -> Array:
     """a @ b in float32, adding the products strictly in order, as the least careful honest kernel does."""
+    if b.shape[-1] < _FEW_COLUMNS and a.shape[-2] >= _FEW_COLUMNS:  # The same sums, with a longer inner loop.
+        return np.ascontiguousarray(sequential_float32_matmul(b.mT, a.mT).mT)
     a, b = a.astype(np.float32, order="C"), _as_float32_rows(b)
     if b.shape[-1] == 1:
         return np.add.accumulate(a * b.mT, axis=-1)[..., -1:]

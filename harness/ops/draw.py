@@ -31,9 +31,11 @@ class Draw:
 
     def normal(self, *shape: int) -> Array:
         """Mean 0 and variance 1: the sum of four uniforms, which ends at 3.5 and so leaves range cases no surprises."""
-        halves = self._words(2, *shape)
-        total = ((halves >> np.uint64(32)) + (halves & np.uint64(0xFFFF_FFFF))).sum(axis=0)
-        return (total * 2.0**-32 - 2) * math.sqrt(3)
+        pairs = np.add(*self._words(2, math.prod(shape)).view(np.uint32), dtype=np.float64)
+        total = pairs[::2] + pairs[1::2]
+        total -= 2.0**33
+        total *= 2.0**-32 * math.sqrt(3)
+        return total.reshape(shape)
 
     def integers(self, *shape: int, low: int, high: int) -> Array:
         """From low to high, both included."""

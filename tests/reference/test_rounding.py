@@ -25,9 +25,15 @@ def test_tf32_truncates_and_has_float32s_range():
 
 
 @pytest.mark.parametrize("columns", [1, 2, 37])
-def test_the_fast_sequential_product_adds_in_order(columns):
-    a = np.array([[2.0**24, *[1.0] * 999]])
-    assert (sequential_float32_matmul(a, np.ones((1000, columns))) == 2**24).all()
+@pytest.mark.parametrize("rows", [1, 9, 300])
+def test_the_fast_sequential_product_adds_in_order(rows, columns):
+    a = np.array([[2.0**24, *[1.0] * 999]] * rows)
+    assert np.array_equal(sequential_float32_matmul(a, np.ones((1000, columns))), np.full((rows, columns), 2**24))
+
+
+@pytest.mark.filterwarnings("error")
+def test_a_signalling_nan_widens_without_a_warning():
+    assert np.isnan(widen(np.array([0x7F81], np.uint16).view(DTYPES["bfloat16"]))).all()
 
 
 def test_a_narrow_accumulator_stalls_in_the_model_too():
