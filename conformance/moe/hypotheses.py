@@ -13,7 +13,6 @@ from goldref.reference.formats import E2M1, FORMATS, Array
 from goldref.reference.moe import top_experts
 
 _BY_EXPERT = {"selection_bias", "groups", "b_gate", "b_up", "b_down", "scheme"}
-_GELUS = {"gelu": "the exact GELU", "gelu-tanh": "the tanh form of GELU"}
 _QUICK_GELU = 1.702
 #: An expert is crowded at this many times the mean load, if that is more than a few tokens.
 _CROWDED, _FEW = 2, 8
@@ -25,13 +24,9 @@ def misreadings(call: Call, outputs: Outputs, run: Run) -> Iterator[Experiment]:
     logits = call.wide("router_logits")
     sigmoid = call.unrounded(router_logits=-np.logaddexp(0, -logits))
     yield Experiment("convention", "it scores experts by a sigmoid, not a softmax", sigmoid, outputs)
-    asked = call.options.get("gate_function", "silu")
-    for other in _GELUS.keys() - {asked} if asked in _GELUS else ():
-        claim = f"its activation is {_GELUS[other]}, not {_GELUS[asked]}"
-        yield Experiment("convention", claim, call.with_(gate_function=other), outputs)
     if not call.options.keys() & {"quantization", "scheme"}:
         scaled = {"w_gate": call.wide("w_gate") * _QUICK_GELU, "w_down": call.wide("w_down") / _QUICK_GELU}
-        claim = f"its activation is x sigmoid({_QUICK_GELU} x), not {_GELUS.get(asked, 'SiLU')}"
+        claim = f"its activation is x sigmoid({_QUICK_GELU} x), not {call.options.get('gate_function', 'silu')}"
         yield Experiment("convention", claim, call.without("gate_function").unrounded(**scaled), outputs)
     for name in ("bfloat16", "float16"):
         rounded = call.with_(router_logits=FORMATS[name].round(logits))

@@ -25,7 +25,9 @@ _HASTY_DRAWS, _THOROUGH_DRAWS = 3, 8
 _COSTLY_REPEATS = 100
 #: Inputs of these kinds are unusual in one respect only, so their failures are the easiest to read.
 _PLAIN_KINDS = ("ordinary", "option", "mapping", "tail")
-_MARGINAL, _NEAR_PASS = 3.0, 2.0
+#: Further draws, or any change of the call, may pass a failure that is less far over its budget.
+_MARGINAL = 3.0
+_NEAR_PASS = 2.0
 _NO_OUTPUTS = ("type", "dtype", "shape", "exception")
 _SMALL_WORK, _LARGE_WORK = 5e3, 2e6
 
@@ -141,7 +143,7 @@ class DiagnosisContext:
 
     def compare(self, call: Call, outputs: Outputs, most_draws: int = DRAWS) -> list[Comparison]:
         settled, judged = self.subject.interpret(call, outputs)
-        return expect(self.subject, settled).compare(judged, most_draws)
+        return expect(self.subject, settled).compare(judged, most_draws, check_time=self.limit.check)
 
     def worst(self, call: Call | None, outputs: Outputs | None = None) -> Comparison | None:
         """Of `outputs`, or else the kernel's, the one that is furthest over a budget that means anything."""
@@ -170,8 +172,7 @@ class Failure:
         key = f"under {declared.subject.declarations}"
         if key not in self.memo:
             result = declared.examine(self.case).result()
-            is_doubtful = result.check in BUDGET_CHECKS and (result.ratio or 0) < _MARGINAL
-            self.memo[key] = declared.examine(self.case, DRAWS).result() if is_doubtful else result
+            self.memo[key] = declared.examine(self.case, DRAWS).result() if is_marginal(result) else result
         return self.memo[key]
 
     @property
@@ -207,9 +208,13 @@ class Failure:
     def obscurity(self) -> tuple[bool, ...]:
         """Sorts first the failures that are clear, cheap to repeat, and not so small as to be a fluke."""
         case, check = self.case, self.result.check
-        is_marginal = check in BUDGET_CHECKS and (self.result.ratio or 0) < _MARGINAL
         is_odd, is_indirect = case.kind not in _PLAIN_KINDS, check in ("exact", "relation")
-        return (is_marginal, case.work > _LARGE_WORK, is_odd, is_indirect, case.golden, case.work < _SMALL_WORK)
+        is_large, is_small = case.work > _LARGE_WORK, case.work < _SMALL_WORK
+        return (is_marginal(self.result), is_large, is_odd, is_indirect, case.golden, is_small)
+
+
+def is_marginal(result: Result) -> bool:
+    return result.check in BUDGET_CHECKS and (result.ratio or 0) < _MARGINAL
 
 
 def symptom(result: Result) -> str:

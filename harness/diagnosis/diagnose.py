@@ -12,6 +12,7 @@ import numpy as np
 from goldref.diagnosis import (
     behaviour,
     flushing,
+    indices,
     magnitude,
     meaning,
     misused_options,
@@ -65,6 +66,8 @@ DIAGNOSERS: tuple[Diagnoser, ...] = (
     magnitude.magnitude,
     magnitude.overflow,
     shape.wraparound,
+    indices.index_limit,
+    indices.negative_index,
     precision.needless_rounding,
     behaviour.interface,
     shape.circumstances,
@@ -77,6 +80,7 @@ _FROM_OUTPUTS = (
     meaning.convention,
     meaning.ignored_option,
     meaning.misreading,
+    misused_options.mistaken_choice,
     fp8_sums,
     precision.same_errors,
 )
@@ -155,7 +159,8 @@ class _Grouping:
         with suppress(OutOfTimeError):
             cause = (cause.finish and _surviving(cause.finish, explained)) or cause
         text, evidence = cause.text, cause.evidence
-        if rule and (rule := _surviving(rule.if_regular().fitted, explained)) and not {*rule.names} <= {*evidence}:
+        rule = rule and _surviving(rule.if_regular().fitted, explained)
+        if rule and (rule := rule.if_regular()) and not {*rule.names} <= {*evidence}:
             text, evidence = (
                 f"{_ended(text)} It happens only {rule.words}{rule.agreement(explained)}",
                 (*evidence, *rule.names),

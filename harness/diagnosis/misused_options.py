@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator
 
-from goldref.diagnosis.context import Cause, DiagnosisContext, Failure
+from goldref.diagnosis.context import Cause, DiagnosisContext, Failure, is_marginal
 from goldref.diagnosis.meaning import by_experiment, is_telling
 from goldref.ops.call import Call, Outputs
 from goldref.ops.experiments import Experiment, Run
@@ -10,8 +10,6 @@ from goldref.ops.experiments import Experiment, Run
 #: An option that is usually below this is taken for an epsilon. A scale is none, though one call's may be as small.
 _LARGEST_EPSILON = 5e-4
 _NEGLIGIBLE = 2.0**-60
-#: Any change of a call can pass a failure that is less far over its budget.
-_CLEAR_RATIO = 3.0
 
 
 def mistaken_choice(context: DiagnosisContext, failure: Failure) -> Cause | None:
@@ -31,9 +29,9 @@ def mistaken_choice(context: DiagnosisContext, failure: Failure) -> Cause | None
 
 def misplaced_epsilon(context: DiagnosisContext, failure: Failure) -> Cause | None:
     """It fails only on small inputs, and so would pass for a floor."""
+    usual = {**context.subject.op.features, **context.plain.build(context.dtype, context.seed).scalars}
 
     def without_it(call: Call, outputs: Outputs, run: Run) -> Iterator[Experiment]:
-        usual = {**context.subject.op.features, **context.plain.build(context.dtype, context.seed).scalars}
         for name, value in usual.items():
             is_given = name in call.options or context.subject.supports(name)
             if is_given and isinstance(value, float) and 0 < value < _LARGEST_EPSILON:
@@ -41,5 +39,5 @@ def misplaced_epsilon(context: DiagnosisContext, failure: Failure) -> Cause | No
                 claim, proof = f"it applies {name} in another way", f"it is right when {name} is negligible"
                 yield Experiment("convention", claim, changed, run(changed), proof, (name,))
 
-    is_clear = failure.comparison and failure.comparison.ratio > _CLEAR_RATIO
+    is_clear = failure.comparison and not is_marginal(failure.result)
     return by_experiment(context, failure, (without_it,)) if is_clear else None

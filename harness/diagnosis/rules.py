@@ -25,6 +25,8 @@ _DEGENERATE = 4
 #: Before the others are varied, a size above the first is brought down as far as it fails, but not below the second.
 _COSTLY, _ROOMY = 1024, 64
 _EDGES_REDRAWN = 6
+#: How many random inputs it takes to tell that a size surely fails or passes, and whether it ever fails.
+_SURELY, _EVER = 8, 100
 _COUNTEREXAMPLES, _CURES = 6, 3
 _MOST_VALUES, _MOST_ALTERNATIVES = 6, 3
 #: Among fewer cases than this, an option may be missing by chance.
@@ -67,7 +69,32 @@ class _Search:
         sizes = list(dict.fromkeys(x for edge in edges for x in edge))[:_EDGES_REDRAWN]
         redrawn = (outcome(self.context, at_sizes(self.case, scan.at(x)), reseed=2) for x in sizes)
         moved = sum(self._fails(result) is (not scan.seen[x]) for x, result in zip(sizes, redrawn, strict=True))
-        return scan._replace(seen=kept) if moved <= len(sizes) // _EDGES_REDRAWN else scan.within(self.test)  # type: ignore[arg-type]
+        if moved <= len(sizes) // _EDGES_REDRAWN:
+            return scan._replace(seen=kept)
+        return self._with_blurred_edge(scan) or scan.within(self.test)  # type: ignore[arg-type]
+
+    def _with_blurred_edge(self, scan: Scan) -> Scan | None:
+        """Just past a limit, only some inputs reach what lies beyond it, as few tokens choose the 129th expert.
+
+        A fault that is merely rare would not go from never to always as the size doubles.
+        """
+
+        def redrawn(size: int, times: int) -> Iterator[bool | None]:
+            case = at_sizes(self.case, scan.at(size))
+            return (self._fails(outcome(self.context, case, reseed)) for reseed in range(1, times + 1))
+
+        failing = {size: True for size, fails in scan.seen.items() if fails}
+        limit = (1 << (min(failing) - 1).bit_length()) // 2
+        if (
+            limit >= _ROOMY
+            and all(fails is False for fails in redrawn(limit, _SURELY))
+            and all(redrawn(2 * limit, _SURELY))
+            and any(redrawn(limit + 1, _EVER))
+        ):
+            return scan._replace(
+                seen={**{x: False for x in scan.seen if x < limit}, limit: False, limit + 1: True} | failing
+            )
+        return None
 
     def _jumps(self, scan: Scan, failing: Any, passing: Any) -> bool:
         wrong, right = (self._results.get(scan.at(x)) for x in (failing, passing))

@@ -11,13 +11,13 @@ from goldref.diagnosis.size_rules import spelled
 from goldref.judge.verdict import BUDGET_CHECKS, Verdict
 
 #: Rounding grows with a size by degrees. An error this far over budget, one step after a pass, is something else.
-_FAR = 4.0
+FAR = 4.0
 _NARROW_INDICES = {1 << 15: "a signed 16-bit", 1 << 16: "an unsigned 16-bit", 1 << 31: "a signed 32-bit"}
 #: A wrapped index shows only once something is read through it.
 _NEAR = 0.01
 
 
-def _narrow_index(size: int) -> str:
+def narrow_index(size: int) -> str:
     return next((f"look for {x} index" for limit, x in _NARROW_INDICES.items() if abs(size / limit - 1) < _NEAR), "")
 
 
@@ -57,7 +57,7 @@ def _by_rule(failure: Failure, rule: Rule) -> Cause:
             held = spelled(case.sizes, without=[x.dimension for x in clauses])
             first = ", ".join(f"{x.dimension} = {x.smallest}" for x in clauses)
             text += f"; first at {first}" + f" (found with {held})" * bool(held)
-        notes = [_narrow_index(x.threshold) for x in fitted.conditions]
+        notes = [narrow_index(x.threshold) for x in fitted.conditions]
         notes += [f"there, {place}" if place else ""] if gives_values else [failure.result.headline]
         text += "".join(f"; {note}" for note in notes if note) + fitted.agreement(failures)
         if combination := failure.memo.get("combination"):
@@ -76,7 +76,7 @@ def shape(context: DiagnosisContext, failure: Failure) -> Cause | None:
 def shape_pattern(context: DiagnosisContext, failure: Failure) -> Cause | None:
     """`shape`, if the rule is a tile's or an index's. A lost state or a misapplied option would give a mere bound."""
     conditions = rule_of(failure).conditions
-    is_telling = any((x.clause and x.clause.form == "periodic") or _narrow_index(x.threshold) for x in conditions)
+    is_telling = any((x.clause and x.clause.form == "periodic") or narrow_index(x.threshold) for x in conditions)
     return shape(context, failure) if is_telling else None
 
 
@@ -104,7 +104,7 @@ def wraparound(context: DiagnosisContext, failure: Failure) -> Cause | None:
         return results[size].verdict is Verdict.FAIL
 
     failing, passing = bisect(fails, longest, longest // 8)
-    if results[failing].check in BUDGET_CHECKS and (results[failing].ratio or 0) < _FAR:
+    if results[failing].check in BUDGET_CHECKS and (results[failing].ratio or 0) < FAR:
         return None
 
     def explains(other: Failure) -> bool:
@@ -112,4 +112,4 @@ def wraparound(context: DiagnosisContext, failure: Failure) -> Cause | None:
         return size > passing and variations.passes(context, other.case.resized(**{name: passing}))
 
     claim = f"it is right at {name} = {passing} and wrong at {name} = {failing}, on the inputs of {case.id}"
-    return claiming("shape", claim, _narrow_index(failing), explains, name)
+    return claiming("shape", claim, narrow_index(failing), explains, name)

@@ -17,7 +17,10 @@ from ..subjects.faults import gated_activation as gated_faults
 from ..subjects.faults import matmul as matmul_faults
 from ..subjects.faults import moe as moe_faults
 from ..subjects.faults import norms as norm_faults
+from ..subjects.faults import rope as rope_faults
 from ..subjects.faults import sdpa as sdpa_faults
+from ..subjects.faults import softmax as softmax_faults
+from ..subjects.plain.small_ops import Rope
 from ..subjects.reported import REPORTED
 from . import kernels
 
@@ -59,6 +62,40 @@ def test_an_epsilon_outside_the_root_is_no_floor():
 def test_one_choice_taken_for_another_is_named():
     report = goldref.check("gated_activation", gated_faults.TanhForExactGelu(), dtype="float16", cases="gelu-*")
     assert report.diagnoses[0].claim == "it takes gate_function = gelu for gelu-tanh"
+
+
+@pytest.mark.parametrize(
+    ("fault", "text"),
+    [
+        (rope_faults.Int16Positions, "up to 32767, and wrong at 32768: look for a signed 16-bit index"),
+        (rope_faults.TableEndsAt131072, "up to 131071, and wrong at 131072"),
+    ],
+)
+def test_the_largest_index_that_works_is_named(fault, text):
+    (found,) = goldref.check("rope", fault(), cases=["golden-normal", "near-a-million"]).diagnoses
+    assert (found.kind, found.evidence) == ("range", ("positions",))
+    assert text in found.text
+
+
+def test_an_error_that_grows_with_an_index_is_no_limit():
+    class DriftsLate(Rope):
+        def angles(self, positions, frequencies):
+            return super().angles(positions + np.maximum(positions - 5000, 0) / 1e5, frequencies)
+
+    report = goldref.check("rope", DriftsLate(), cases=["golden-normal", "near-a-million"])
+    assert [x.kind for x in report.diagnoses] == ["unknown"]
+
+
+def test_a_mishandled_negative_index_is_named_with_its_option():
+    cases = ["golden-normal", "padded"]
+    (found,) = goldref.check("cross_entropy", softmax_faults.ClampsLabelsBeforeMasking(), cases=cases).diagnoses
+    assert (found.kind, found.evidence) == ("ignored-option", ("labels", "ignore_index"))
+
+
+def test_a_limit_that_few_tokens_reach_is_found_at_its_true_size():
+    cases = ["normal", "small-chosen-share"]
+    (found,) = goldref.check("moe", moe_faults.Int8ExpertIndex(), dtype="bfloat16", cases=cases).diagnoses
+    assert "when E > 128; first at E = 129" in found.text
 
 
 def test_a_failure_that_needs_the_call_before_it_is_state_and_no_race():
