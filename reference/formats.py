@@ -154,8 +154,8 @@ def cast(x: Any, dtype: str) -> Array:
 
 
 def widen(x: Array) -> Array:
-    """`x` as float64, exactly. bfloat16 has a much faster way there through float32, and a byte by a table."""
+    """`x` as float64, exactly. A byte gets there much faster by a table."""
     if x.dtype in _VALUES:
         return np.asarray(_VALUES[x.dtype][x.view(np.uint8)])
     with np.errstate(invalid="ignore"):  # Uninitialised memory may hold a signalling NaN.
-        return (x.astype(np.float32) if x.dtype == DTYPES["bfloat16"] else x).astype(np.float64)
+        return x.astype(np.float64)
