@@ -22,11 +22,11 @@ _MISTAKEN: dict[str, dict[str, Callable[[Array], Array]]] = {
 def misread_scales(call: Call, outputs: Outputs, _: Run) -> Iterator[Experiment]:
     """Each applies to one operand's scales, or to both."""
     misreadings: dict[str, Callable[[Array], Array]] = {
+        "they are not applied": np.ones_like,
         "the first block's along K is used for every block": lambda x: x[:, :1].repeat(x.shape[1], 1),
         "the last block along K gets the one before it": lambda x: np.c_[x[:, :-1], x[:, -2:][:, :1]],
         "the last block along K gets none": lambda x: np.c_[x[:, :-1], np.ones(len(x))],
         "the first row's or column's is used for all": lambda x: x[:1].repeat(len(x), 0),
-        "they are not applied": np.ones_like,
         "they are divided by": np.reciprocal,
         "they are read with their two axes exchanged": lambda x: x.reshape(x.shape[::-1]).T,
         "they are read as if stored the other way round": lambda x: x.T.reshape(x.shape),

@@ -110,9 +110,19 @@ class DiagnosisContext:
         return failure.under(self).verdict is Verdict.PASS
 
     def build(self, case: Case, reseed: int = 0) -> Call | None:
-        """The inputs of a case that has been changed, or None if its family cannot make them at those sizes."""
+        """The inputs of a case that has been changed, or None if it has no valid ones at those sizes."""
         case = self.subject.adapted(case)
-        return self.subject.op.try_build(case, self.dtype, self.seed + reseed) if case.sizes.valid else None
+        return self.if_valid(
+            self.subject.op.try_build(case, self.dtype, self.seed + reseed) if case.sizes.valid else None
+        )
+
+    def if_valid(self, call: Call | None) -> Call | None:
+        """Native code may crash on arguments that do not fit each other, such as three states for one sequence."""
+        with suppress(ValueError):
+            if call:
+                self.subject.op.validate(call)
+            return call
+        return None
 
     def run(self, call: Call | None) -> Outputs | None:
         """The kernel's outputs, or None if it gave none that can be measured."""

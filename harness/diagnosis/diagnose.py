@@ -66,6 +66,7 @@ DIAGNOSERS: tuple[Diagnoser, ...] = (
     magnitude.magnitude,
     magnitude.overflow,
     shape.wraparound,
+    meaning.misreading_on_some_paths,
     indices.index_limit,
     indices.negative_index,
     precision.needless_rounding,
@@ -166,7 +167,8 @@ class _Grouping:
                 (*evidence, *rule.names),
             )
         elif cause.describes_cases and len(explained) > 1 and self._context.passed():
-            text = f"{_ended(text)} By the report, {shared(self._context, explained)}"
+            traits = shared(self._context, explained)
+            text = f"{_ended(text)} By the report, {traits}" if traits else text
         text = f"{_ended(text)} {cause.advice}" if cause.advice else text
         claim = cause.claim or cause.text
         found = self._found.get(
@@ -204,9 +206,8 @@ class _Grouping:
     def _unknown(self, why: str, failures: Sequence[Failure], claim: str = "") -> Diagnosis:
         ids = tuple(x.case.id for x in failures)
         places = (f"; in {x}, {self._places[x]}" for x in ids if self._places.get(x))
-        return Diagnosis(
-            "unknown", f"{why}; {shared(self._context, failures)}{next(places, '')}", ids, claim=claim or why
-        )
+        traits = shared(self._context, failures) or "the cases that fail share no option or size that sets them apart"
+        return Diagnosis("unknown", f"{why}; {traits}{next(places, '')}", ids, claim=claim or why)
 
 
 def _ended(sentence: str) -> str:

@@ -20,17 +20,8 @@ def _indices(call: Call) -> list[str]:
     return [name for name, x in call.tensors.items() if x.dtype.kind == "i" and x.itemsize > 1 and x.size]
 
 
-def _if_valid(context: DiagnosisContext, call: Call) -> Call:
-    """Raises ValueError if it is not, since offsets or lengths that do not fit may crash native code."""
-    context.subject.op.validate(call)
-    return call
-
-
 def _clipped(failure: Failure, name: str, most: int) -> Call | None:
-    try:
-        return _if_valid(failure.context, failure.call.with_(**{name: np.minimum(failure.call[name], most)}))
-    except ValueError:
-        return None
+    return failure.context.if_valid(failure.call.with_(**{name: np.minimum(failure.call[name], most)}))
 
 
 def _is_cured(failure: Failure, name: str, most: int) -> bool:
@@ -56,8 +47,10 @@ def negative_index(context: DiagnosisContext, failure: Failure) -> Cause | None:
     def replaced(call: Call, outputs: Outputs, run: Run) -> Iterator[Experiment]:
         scalars = {**context.subject.op.features, **call.scalars}
         for name in _indices(call):
-            if (mark := int((x := call[name]).min())) < 0:
-                changed = _if_valid(context, call.with_(**{name: np.where(x == mark, max(x.max(), 0), x)}))
+            mark = int((x := call[name]).min())
+            if mark < 0 and (
+                changed := context.if_valid(call.with_(**{name: np.where(x == mark, x.max(initial=0), x)}))
+            ):
                 options = tuple(option for option, value in scalars.items() if type(value) is int and value == mark)
                 kind = "ignored-option" if options else "mask-sentinel"
                 claim = f"it is wrong where {name} holds {mark}" + "".join(f", the {option}" for option in options)

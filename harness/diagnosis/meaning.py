@@ -155,6 +155,10 @@ def by_experiment(context: DiagnosisContext, failure: Failure, hypotheses: tuple
     found = _confirmed(hypotheses, None, failure)
     if not found or (found.kind == "convention" and _is_contradicted(context, hypotheses, found)):
         return None
+    return _shown_by(found, failure, hypotheses)
+
+
+def _shown_by(found: Experiment, failure: Failure, hypotheses: tuple[Hypothesis, ...]) -> Cause:
     before, after = ({**call.arrays, **call.options} for call in (failure.call, found.call))
     changed = [
         name for name in before if before[name] is not after.get(name) and not _is_same(before[name], after.get(name))
@@ -170,6 +174,13 @@ def _is_same(x: Any, y: Any) -> bool:
 
 def misreading(context: DiagnosisContext, failure: Failure) -> Cause | None:
     return by_experiment(context, failure, context.subject.op.misreadings) if is_telling(failure) else None
+
+
+def misreading_on_some_paths(context: DiagnosisContext, failure: Failure) -> Cause | None:
+    """Plain cases that pass speak against a misreading, unless the failure needs what they lack."""
+    hypotheses = context.subject.op.misreadings
+    found = _confirmed(hypotheses, None, failure) if is_telling(failure) and rule_of(failure) else None
+    return _shown_by(found, failure, hypotheses) if found else None
 
 
 def remedy(context: DiagnosisContext, failure: Failure) -> Cause | None:

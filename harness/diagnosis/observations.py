@@ -48,7 +48,7 @@ def _traits(context: DiagnosisContext, cases: Sequence[Case]) -> Iterator[_Trait
 
 
 def shared(context: DiagnosisContext, failures: Sequence[Failure]) -> str:
-    """The few traits that all these failures have and the report's passes lack, in words. It calls no kernel."""
+    """The few traits that all these failures have and the report's passes lack, in words, or "". It calls no kernel."""
     cases, passed, named = [x.case for x in failures], context.passed(), list[str]()
     traits = [(text, has) for text, has in _traits(context, cases) if all(map(has, cases))]
     if not passed:
@@ -60,7 +60,7 @@ def shared(context: DiagnosisContext, failures: Sequence[Failure]) -> str:
             break
         named, passed = [*named, text], left
     if not named:
-        return "the cases that fail share no option or size that sets them apart"
+        return ""
     subject = "that case has" if len(cases) == 1 else f"all {len(cases)} cases have"
     return f"{subject} {' and '.join(named)}, as {len(passed) or 'none'} of the {len(context.passed())} that pass do"
 

@@ -25,8 +25,8 @@ _DEGENERATE = 4
 #: Before the others are varied, a size above the first is brought down as far as it fails, but not below the second.
 _COSTLY, _ROOMY = 1024, 64
 _EDGES_REDRAWN = 6
-#: How many random inputs it takes to tell that a size surely fails or passes, and whether it ever fails.
-_SURELY, _EVER = 8, 100
+#: How many random inputs it takes to tell that a size fails often, or never.
+_OFTEN, _NEVER = 8, 32
 _COUNTEREXAMPLES, _CURES = 6, 3
 _MOST_VALUES, _MOST_ALTERNATIVES = 6, 3
 #: Among fewer cases than this, an option may be missing by chance.
@@ -76,25 +76,21 @@ class _Search:
     def _with_blurred_edge(self, scan: Scan) -> Scan | None:
         """Just past a limit, only some inputs reach what lies beyond it, as few tokens choose the 129th expert.
 
-        A fault that is merely rare would not go from never to always as the size doubles.
+        A fault that is merely rare would not go from never to often as the size doubles.
         """
 
         def redrawn(size: int, times: int) -> Iterator[bool | None]:
             case = at_sizes(self.case, scan.at(size))
             return (self._fails(outcome(self.context, case, reseed)) for reseed in range(1, times + 1))
 
-        failing = {size: True for size, fails in scan.seen.items() if fails}
-        limit = (1 << (min(failing) - 1).bit_length()) // 2
-        if (
-            limit >= _ROOMY
-            and all(fails is False for fails in redrawn(limit, _SURELY))
-            and all(redrawn(2 * limit, _SURELY))
-            and any(redrawn(limit + 1, _EVER))
-        ):
-            return scan._replace(
-                seen={**{x: False for x in scan.seen if x < limit}, limit: False, limit + 1: True} | failing
-            )
-        return None
+        first = min(size for size, fails in scan.seen.items() if fails)
+        limit = (1 << (first - 1).bit_length()) // 2
+        if limit < _ROOMY or self.test(scan.at(limit)) is not False or any(redrawn(limit, _NEVER)):
+            return None
+        if sum(map(bool, redrawn(2 * limit, _OFTEN))) <= _OFTEN / 2:
+            return None
+        seen = {size: fails for size, fails in scan.seen.items() if fails or size < limit}
+        return scan._replace(seen={**seen, limit: False}, limit=limit)
 
     def _jumps(self, scan: Scan, failing: Any, passing: Any) -> bool:
         wrong, right = (self._results.get(scan.at(x)) for x in (failing, passing))
@@ -135,7 +131,8 @@ class Rule:
 
     Attributes:
         search: The case from which it was found, at the sizes that were tried.
-        needs_inputs: Whether ordinary values, given in one call, pass.
+        needs_inputs: Whether it may need its own inputs.
+        passes_plainly: Whether ordinary values, given in one call, were seen to pass.
         values: By option, those that fail, where others pass.
         alternatives: Options of which it needs any one.
         unless: Options with any of which it passes.
@@ -145,6 +142,7 @@ class Rule:
     options: tuple[str, ...]
     conditions: tuple[Condition, ...]
     needs_inputs: bool
+    passes_plainly: bool
     values: tuple[tuple[str, tuple[Any, ...]], ...] = ()
     alternatives: tuple[str, ...] = ()
     unless: tuple[str, ...] = ()
@@ -377,11 +375,9 @@ def rule_of(failure: Failure) -> Rule:
             )
         search = _Search(failure, case)
         conditions = search.conditions() if case.sizes and search.test(case.sizes) else []
-        # Inputs that were made for an option, as blocks are for a format, have no plain counterpart.
-        needs_inputs = (
-            plain.verdict is Verdict.PASS
-            if plain
-            else not is_plain and case.kind not in ("ordinary", "option", "tail", "index-overflow")
-        )
-        failure.memo["rule"] = Rule(search, tuple(needed), tuple(conditions), needs_inputs)
+        passes_plainly = bool(plain and plain.verdict is Verdict.PASS)
+        # Inputs that were made for an option may have no plain counterpart.
+        is_unusual = not (plain or is_plain) and case.kind not in ("ordinary", "option", "tail", "index-overflow")
+        needs_inputs = passes_plainly or is_unusual
+        failure.memo["rule"] = Rule(search, tuple(needed), tuple(conditions), needs_inputs, passes_plainly)
     return failure.memo["rule"]

@@ -49,7 +49,8 @@ def _by_rule(failure: Failure, rule: Rule) -> Cause:
         what = "is wrong" if is_nan and failure.call.has_poison else what
         claim = f"it {what} {fitted.words}".rstrip()
         if fitted.needs_inputs:
-            claim += f"{',' * bool(fitted)} on inputs like those of {case.id}; ordinary values pass"
+            claim += f"{',' * bool(fitted)} on inputs like those of {case.id}"
+            claim += "; ordinary values pass" * fitted.passes_plainly
         elif not (fitted.conditions or fitted.formats):
             claim += f", and right without {'it' if len(fitted.options) == 1 else 'any one of them'}"
         text = claim

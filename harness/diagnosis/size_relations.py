@@ -5,7 +5,7 @@ from collections.abc import Callable, Iterator, Mapping, Sequence
 from itertools import islice, pairwise, permutations, product
 from typing import Any, NamedTuple
 
-from goldref.diagnosis.size_rules import AFFORDABLE, Clause, Test, clause_of
+from goldref.diagnosis.size_rules import AFFORDABLE, Clause, Test, at_least, clause_of
 from goldref.ops.case import Sizes
 
 _FACTORS = (2, 4, 8, 16, 32)
@@ -20,6 +20,8 @@ class Scan(NamedTuple):
     name: str
     base: Sizes
     seen: Mapping[Any, bool]
+    #: If only some inputs fail beyond it, the size up to which none does.
+    limit: int = 0
 
     def at(self, size: Any) -> Sizes:
         return self.base._replace(**{self.name: size})
@@ -41,13 +43,16 @@ class Condition(NamedTuple):
 def on_one_size(scan: Scan) -> Condition | None:
     if not (clause := clause_of(scan.name, dict(scan.seen))):
         return None
+    if scan.limit:
+        clause = Clause(scan.name, *at_least(scan.name, scan.limit + 1), scan.seen, "threshold")
 
     def holds(sizes: Sizes) -> bool:
         size = getattr(sizes, scan.name)
         # Of sizes that follow no rule, only those that were seen to pass are ruled out.
         return clause.seen.get(size, True) if clause.form == "listed" else clause.holds(size)
 
-    return Condition((scan.name,), clause.text, holds, clause, clause.smallest - 1 if clause.form == "threshold" else 0)
+    threshold = scan.limit or (clause.smallest - 1 if clause.form == "threshold" else 0)
+    return Condition((scan.name,), clause.text, holds, clause, threshold)
 
 
 def joined(scans: Sequence[Scan], test: Test) -> tuple[list[Condition], list[Scan]]:

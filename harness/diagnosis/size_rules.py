@@ -20,6 +20,7 @@ _BATCHES = ((), (1,), (2,), (3,), (2, 3))
 AFFORDABLE = 2e6
 #: From a size above this, fewer are tried.
 _LONG = 4096
+_LISTED = 5
 
 
 class Clause(NamedTuple):
@@ -109,6 +110,9 @@ def clause_of(name: str, seen: dict[Any, bool]) -> Clause | None:
                 form: Any = "periodic" if pattern else "threshold" if within(max(seen)) else "bounded"
                 return Clause(name, text, lambda size: fits(size) and within(size), seen, form)  # noqa: B023  # The loop ends here.
     misses = sorted(size for size, happens in seen.items() if not happens)
+    # The first few misses would often all be sizes that are simply too small.
+    later = [size for size in misses if size > hits[0]]
+    misses = later if later and len(misses) - len(later) >= _LISTED else misses
     text = f"{name} is {_listed(hits)} but not {_listed(misses)}"
     return Clause(name, text, lambda size: seen.get(size, False), seen, "listed")
 
@@ -152,4 +156,4 @@ def spelled(sizes: Sizes, without: Container[str] = ()) -> str:
 
 
 def _listed(sizes: list[Any]) -> str:
-    return ", ".join(map(str, sizes[:5])) + ", ..." * (len(sizes) > 5)
+    return ", ".join(map(str, sizes[:_LISTED])) + ", ..." * (len(sizes) > _LISTED)

@@ -10,7 +10,8 @@ import numpy as np
 from goldref.diagnosis.context import DiagnosisContext, Failure
 from goldref.judge.verdict import BUDGET_CHECKS, Result, Verdict
 from goldref.ops.call import Call
-from goldref.ops.case import Case, Procedure, Sizes, conforms
+from goldref.ops.case import Case, Family, Procedure, Sizes, conforms
+from goldref.ops.factors import Level
 
 if TYPE_CHECKING:
     from goldref.judge.trial import Trial
@@ -57,14 +58,33 @@ def at_sizes(case: Case, sizes: Sizes) -> Case:
     return replace(case, sizes=sizes, golden=False, refitted=True)
 
 
+def _levels(context: DiagnosisContext) -> list[Level]:
+    factors = context.subject.op.factors
+    return [level for _, level in factors.by_name.values()] if factors else []
+
+
+def _plain_family(context: DiagnosisContext, case: Case) -> Family:
+    """Ordinary numbers, in whatever format the case's options ask for."""
+    op = context.subject.op
+    formats = [(name, x) for name, x in case.options.items() if name in op.open_options]
+    levels = [x for x in _levels(context) if any(x.keywords.get(name) == format for name, format in formats)]
+    return op.factors.assemble(levels[:1], case.sizes).family if op.factors and levels else context.plain.family
+
+
 def with_plain_values(context: DiagnosisContext, case: Case) -> Case:
-    return replace(case, family=context.plain.family, procedure=conforms, repeats=1, golden=False)
+    return replace(case, family=_plain_family(context, case), procedure=conforms, repeats=1, golden=False)
 
 
 def without_option(context: DiagnosisContext, case: Case, name: str) -> Result | None:
     """The result at the same sizes. Inputs that were made for the option, as blocks are for a format, go with it."""
     changed = _without(context, case, name)
-    return outcome(context, changed) or outcome(context, with_plain_values(context, changed))
+    plain = with_plain_values(context, changed)
+    # So do other options' arrays, as packed sequences have a state each.
+    usual = {
+        key: x for level in _levels(context)[::-1] if name not in level.keywords for key, x in level.keywords.items()
+    }
+    options = {key: usual.get(key, x) if callable(x) else x for key, x in plain.options.items()}
+    return outcome(context, changed) or outcome(context, plain) or outcome(context, replace(plain, options=options))
 
 
 def _without(context: DiagnosisContext, case: Case, *names: str) -> Case:
@@ -109,7 +129,8 @@ def least_failure(failure: Failure) -> Failure:
         accept(replace(best.case, procedure=viewing(layouts), repeats=1) if layouts else None)
     if best.case.family is not context.plain.family:
         plain = replace(best.case, family=context.plain.family, kind="option" if best.case.options else "ordinary")
-        accept(plain) or accept(_without(context, plain, *plain.options) if plain.options else None)
+        if not accept(replace(plain, family=_plain_family(context, plain))) and plain.options:
+            accept(_without(context, plain, *plain.options))
     for name in options_of(context, best.case):
         accept(_without(context, best.case, name))
     for name, usual in context.plain.sizes._asdict().items() if best.case.sizes else ():

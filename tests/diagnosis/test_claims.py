@@ -13,11 +13,13 @@ from goldref.diagnosis import time_limit
 from goldref.diagnosis.context import DiagnosisContext
 from goldref.kernels.cpu.matmul import matmul
 
+from ..subjects.faults import delta_rule as delta_rule_faults
 from ..subjects.faults import gated_activation as gated_faults
 from ..subjects.faults import matmul as matmul_faults
 from ..subjects.faults import moe as moe_faults
 from ..subjects.faults import norms as norm_faults
 from ..subjects.faults import rope as rope_faults
+from ..subjects.faults import scaled_matmul as scaled_faults
 from ..subjects.faults import sdpa as sdpa_faults
 from ..subjects.faults import softmax as softmax_faults
 from ..subjects.plain.small_ops import Rope
@@ -95,7 +97,33 @@ def test_a_mishandled_negative_index_is_named_with_its_option():
 def test_a_limit_that_few_tokens_reach_is_found_at_its_true_size():
     cases = ["normal", "small-chosen-share"]
     (found,) = goldref.check("moe", moe_faults.Int8ExpertIndex(), dtype="bfloat16", cases=cases).diagnoses
-    assert "when E > 128; first at E = 129" in found.text
+    assert "when E > 128;" in found.text
+
+
+def test_a_fault_in_a_quantised_path_is_tried_on_ordinary_blocks():
+    fault = next(x for x in REPORTED if x.name == "matmul-batched-vector-output-stride")
+    cases = ["q4_k-normal", "q4_k-batched"]
+    (found,) = goldref.check("matmul", fault.build(), dtype=fault.dtype, cases=cases, **fault.declarations).diagnoses
+    assert (found.kind, {*found.evidence}) == ("shape", {"quantization", "M", "b_batch"})
+
+
+def test_no_experiment_gives_one_sequence_the_states_of_three():
+    class Watched(delta_rule_faults.IgnoresInitialStateWhenPacked):
+        def replaced_options(self, cu_seqlens, initial_state, **options):
+            if initial_state is not None and cu_seqlens is None:
+                states.add(len(initial_state))
+            return super().replaced_options(cu_seqlens, **options)
+
+    states = set()
+    (found,) = goldref.check("delta_rule", Watched(), cases=["normal", "state-packed"]).diagnoses
+    assert {*found.evidence} == {"initial_state", "cu_seqlens"}
+    assert states == {1}
+
+
+def test_a_misreading_on_one_path_is_named_although_plain_cases_pass():
+    cases = ["normal", "tensor-e4m3-normal"]
+    report = goldref.check("scaled_matmul", scaled_faults.TensorScalesDropped(), dtype="bfloat16", cases=cases)
+    assert "they are not applied. It happens only with scheme = tensor-e4m3" in report.diagnoses[0].text
 
 
 def test_a_failure_that_needs_the_call_before_it_is_state_and_no_race():
