@@ -121,10 +121,10 @@ class RoundedArithmetic(Arithmetic):
 
     def apply(self, function: str, x: Array) -> Array:
         exact = super().apply(function, x)
-        if function == "exp":
+        if function == "exp" and np.any(overflows := exact > 1 / FLOAT32.smallest_normal):
             # In float32 it overflows, which takes a sigmoid to 0 a little early: MLX's from exp(88), and any whose
             # reciprocal flushes from 2^126. Infinity would spoil the gradients.
-            exact = np.where(exact > 1 / FLOAT32.smallest_normal, np.maximum(exact, _OVERFLOWED), exact)
+            exact = np.where(overflows, np.maximum(exact, _OVERFLOWED), exact)
         # Every library gets exp(0) right, and a decay of exactly 1 must not drift. Nor may a saturated tanh.
         return np.where(np.abs(exact) == 1, exact, self._round(function, _LIBRARY_FUNCTION, exact))
 

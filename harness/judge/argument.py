@@ -38,7 +38,7 @@ class Argument:
 
     def is_intact(self) -> bool:
         try:
-            now = self._framework.get(self._buffer)
+            now = self._framework.share(self._buffer)
         except RuntimeError:  # JAX deletes a donated array.
             return False
         return self._equals_original(now)
