@@ -117,3 +117,44 @@ class ChunkGridCachedByAddress(ChunkedDeltaRule):
             (rows, slice(tokens.start, min(tokens.stop, tokens.start + count * self.chunk)))
             for (rows, tokens), count in zip(spans, self.counts, strict=True)
         ]
+
+
+class ShortChunks(ChunkedDeltaRule):
+    def __init__(self):
+        super().__init__(chunk=32)
+
+
+@reported("gittensor-ai-lab/sparkinfer#604", "bfloat16", "shape state", "T g final_state", lambda draw: call(draw, 40))
+class LastGateReadFromPadding(ShortChunks):
+    """A chunk's total gate is read from its 32nd slot, which holds zero if the chunk is short."""
+
+    def scan(self, q, k, v, g, beta, state):
+        self.remaining = q.shape[2]
+        return super().scan(q, k, v, g, beta, state)
+
+    def carry(self, state, k, update, since_start):
+        self.remaining -= self.chunk
+        if self.remaining >= 0:
+            return super().carry(state, k, update, since_start)
+        return state + self.product(k.mT, update * self.decay(-since_start))
+
+
+@reported(
+    "NeuraLegion/shainet#170",
+    "float32",
+    "state shape ignored-option",
+    "g T initial_state",
+    lambda draw: call(draw, 8, initial_state=draw.wide(1, 2, 32, 8)),
+)
+class ErasureDecayedTwice(ChunkedDeltaRule):
+    """The vectors that erase a chunk's incoming state are solved with decayed couplings, and then decayed again."""
+
+    def scan(self, q, k, v, g, beta, state):
+        self.keys, self.since_start = self.cut(beta * k), self.cumulative(self.cut(g))
+        return super().scan(q, k, v, g, beta, state)
+
+    def solve(self, coupling, rhs):
+        width = self.keys.shape[-1]
+        solved = super().solve(coupling, np.concatenate([rhs[..., :-width], self.keys], -1))
+        solved[..., -width:] *= self.decay(self.since_start)
+        return solved

@@ -174,3 +174,58 @@ class SizesPastFifteenBits(Matmul):
         if max(len(m), len(k), len(n)) > 32768:
             a, b = a[..., m[:, None], k], b[..., k[:, None], n]
         return super().compute(a, b)
+
+
+def column_major(x):
+    return x.strides[-2] == x.itemsize and x.strides[-1] >= x.shape[-2] * x.itemsize
+
+
+@reported(
+    "ROCm/composable_kernel#512",
+    "float16",
+    "shape layout",
+    "K b",
+    lambda draw: ((draw(4, 133), draw(8, 133).T), {}),
+)
+class TransposedWeightsInWholeVectors(Matmul):
+    """In float16, a transposed `b` is loaded in vectors along K, here of 8, and a partial last vector is lost."""
+
+    def __call__(self, a, b):
+        self.vectors = a.dtype == np.float16 and column_major(b)
+        return self.run(a, b)
+
+    def compute(self, a, b):
+        end = a.shape[-1] // 8 * 8 if self.vectors else None
+        return super().compute(a[..., :end], b[..., :end, :])
+
+
+@reported("modular/modular#6932", "float32", "shape layout", "N b", lambda draw: ((draw(64, 32), draw(1, 32).T), {}))
+class TransposedColumnNeverStored(Matmul):
+    """With a transposed `b` of one column nothing is stored, and the output keeps what it held, here zeros."""
+
+    def __call__(self, a, b):
+        out = self.run(a, b)
+        return np.zeros_like(out) if b.shape[-1] == 1 and b.shape[-2] > 1 and column_major(b) else out
+
+
+class QuantisedWithBias(Matmul):
+    def __call__(self, a, b, *, quantization=None, bias=None):
+        self.quantization = quantization
+        return self.run(a, b if quantization is None else dequantise(b, quantization).mT, bias=bias)
+
+    def compute(self, a, b, *, bias):
+        return self.product(a, b) if bias is None else self.product(a, b) + bias
+
+
+def two_bit_weights(draw):
+    blocks = draw.rng.integers(0, 256, (8, 84), np.uint8)
+    blocks[:, 80:] = np.float16([0.01, 0.015]).view(np.uint8)  # A block ends with its two float16 scales.
+    return (draw(2, 256), blocks), {"quantization": "Q2_K", "bias": draw(8)}
+
+
+@reported("microsoft/onnxruntime#28742", "float32", "ignored-option", "bias quantization", two_bit_weights)
+class LookupPathDropsBias(QuantisedWithBias):
+    """Weights of two bits go to a product by table lookup, which is never handed the bias."""
+
+    def compute(self, a, b, *, bias):
+        return super().compute(a, b, bias=None if self.quantization in ("Q2_K", "TQ2_0") else bias)

@@ -4,7 +4,7 @@ import numpy as np
 
 from goldref.reference.quantised import dequantise
 
-from ..formats import as_f16
+from ..formats import as_f16, rounded
 from ..plain.moe import Experts
 from .entry import reporter
 
@@ -233,3 +233,55 @@ class DownStoredBeforeWeighting(Experts):
     def expert(self, x, w_gate, w_up, w_down):
         out = super().expert(x, w_gate, w_up, w_down)
         return as_f16(out) if self.dtype == np.float16 else out
+
+
+def nearly_tied(draw):
+    (x, logits, *stacks), options = call(draw)
+    logits[:] = [2, 1, 1.0005, 0, 0, 0, 0, 0]
+    return (x, logits, *stacks), options
+
+
+@reported("ViperEkura/AstrAI#57", "bfloat16", "routing precision", "routing logits router_logits", nearly_tied)
+class ChoosesAmongRoundedProbabilities(Experts):
+    """The probabilities are cast to the activations' type before the choice, so close ones tie."""
+
+    def choose(self, logits, top_k):
+        return super().choose(rounded(self.probabilities(logits), self.dtype), top_k)
+
+
+def three_tokens(draw):
+    (x, logits, *stacks), options = call(draw, top_k=8)
+    return (x[:3], logits[:3], *stacks), options
+
+
+@reported("tenstorrent/tt-metal#50669", "bfloat16", "shape routing", "T top_k", three_tokens)
+class OddShareOverrunsTokenList(Experts):
+    """An expert that gets all the larger half of a core's odd share of tokens spills one into the next one's list."""
+
+    def dispatch(self, x, chosen, w_gate, w_up, w_down):
+        routed = super().dispatch(x, chosen, w_gate, w_up, w_down)
+        # Four cores share the tokens, and the last takes the remainder.
+        starts = len(x) // 4 * np.arange(4)
+        for start, end in zip(starts, [*starts[1:], len(x)], strict=True):
+            if end - start < 3 or (end - start) % 2 == 0:
+                continue
+            middle = (start + end) // 2
+            for e in chosen[middle] + 1:
+                tokens, slots = np.nonzero(chosen[middle:end] == e)
+                if len(tokens) and (chosen[middle:end] == e - 1).any(1).all():
+                    routed[middle + tokens[0], slots[0]] = self.expert(x[end - 1], w_gate[e], w_up[e], w_down[e])
+        return routed
+
+
+@reported(
+    "sgl-project/sglang-jax#1282",
+    "bfloat16",
+    "ignored-option",
+    "routed_scale renormalize",
+    lambda draw: call(draw, renormalize=False, routed_scale=2.5),
+)
+class ScaleOnlyWhenRenormalising(DeepSeek):
+    """The routed scale is applied inside the branch that renormalises."""
+
+    def replaced_options(self, *, renormalize, **options):
+        return {} if renormalize else {"routed_scale": 1.0}

@@ -50,3 +50,17 @@ class NormInHalf(Polar):
         if self.dtype != np.float16:
             return super().normalise(x, norm_scale, eps)
         return x / as_f16(norm_scale * as_f16(np.sqrt(self.squares(x))) + eps)
+
+
+@reported(
+    "NVIDIA-NeMo/Emerging-Optimizers#229",
+    "float32",
+    "range convention ignored-option",
+    "x eps",
+    lambda draw: ((draw(8, 8, scale=1e-10),), OPTIONS | {"eps": 1e-30}),
+)
+class DivisorHasAFloor(Polar):
+    """The divisor never falls below 1e-7, so a smaller matrix starts too small for the iteration to lift."""
+
+    def normalise(self, x, norm_scale, eps):
+        return x / np.maximum(norm_scale * np.sqrt(self.squares(x)) + eps, 1e-7)

@@ -1,6 +1,6 @@
 import numpy as np
 
-from ..plain.sdpa import Attention, OnlineAttention
+from ..plain.sdpa import Attention, OnlineAttention, SplitAttention
 from .entry import reporter
 
 ENTRIES = []
@@ -192,3 +192,85 @@ class WindowHidesFirstBlock(OnlineAttention):
         if options["window"] is not None and options["sinks"] is None:
             out[:, :, self.distance(q.shape[2], k.shape[2])[:, : self.block][:, -1] < -options["window"][0]] = np.nan
         return out
+
+
+def grouped(draw, lq, lk, **options):
+    return (draw(1, 4, lq, 64), draw(1, 2, lk, 64), draw(1, 2, lk, 64)), {"scale": 0.125, **options}
+
+
+@reported(
+    "Dao-AILab/flash-attention#2528",
+    "bfloat16",
+    "shape convention ignored-option",
+    "causal Hq Hkv",
+    lambda draw: grouped(draw, 8, 8, causal=True),
+)
+class CausalRowsTakenAsPacked(Attention):
+    """The causal limit divides a row's index by the size of a group of heads, though no heads were packed into rows."""
+
+    def compute(self, q, k, v, **options):
+        self.packing = q.shape[1] // k.shape[1] if options["causal"] else 1
+        return super().compute(q, k, v, **options)
+
+    def distance(self, queries, keys):
+        return super().distance(queries, keys)[np.arange(queries) // self.packing]
+
+
+@reported("pytorch/pytorch#186434", "bfloat16", "shape", "Lq Hq Hkv", lambda draw: grouped(draw, 1, 8))
+class GroupSwapKeepsOldStrides(Attention):
+    """One query's grouped heads become rows but keep their strides, so only Hkv heads are stored, here among zeros."""
+
+    def compute(self, q, k, v, **options):
+        self.swapped = q.shape[2] == 1 and q.shape[1] > k.shape[1]
+        out = super().compute(q, k, v, **options)
+        if self.swapped:
+            out[:, k.shape[1] :] = 0
+        return out
+
+    def key_heads(self, heads, groups):
+        return np.arange(heads) % groups if self.swapped else super().key_heads(heads, groups)
+
+
+@reported(
+    "pytorch/pytorch#174861",
+    "bfloat16",
+    "shape nondeterminism",
+    "Lk Lq Hq Hkv",
+    lambda draw: grouped(draw, 1, 1024),
+)
+class SplitStatisticsOverrunHalfBuffers(SplitAttention):
+    """In grouped 16-bit decoding from 1024 keys, late rows' float32 statistics race to overwrite early rows'."""
+
+    def __init__(self):
+        super().__init__()
+        self.race = np.random.default_rng(0)
+
+    def compute(self, q, k, v, **options):
+        two_passes = q.shape[2] <= 8 and k.shape[2] >= 1024 and q.shape[1] > k.shape[1]
+        self.overruns = two_passes and self.dtype.itemsize == 2
+        return super().compute(q, k, v, **options)
+
+    def merge(self, outs, log_totals, sinks):
+        if self.overruns:
+            flat, half = log_totals.flatten(), log_totals.size // 2
+            lost = np.flatnonzero(self.race.random(half) < 0.5)
+            flat[lost] = flat[lost + half]
+            log_totals = flat.reshape(log_totals.shape)
+        return super().merge(outs, log_totals, sinks)
+
+
+@reported(
+    "pytorch/pytorch#195910",
+    "float16",
+    "shape convention ignored-option",
+    "causal",
+    lambda draw: call(draw, 8, 8, causal=True),
+)
+class CausalLimitSharedByFourRows(Attention):
+    """In 16-bit types, four queries share the causal limit of the last of them, so three see later keys."""
+
+    def band(self, distance, causal, window):
+        if not causal or self.dtype.itemsize != 2:
+            return super().band(distance, causal, window)
+        ahead = 3 - np.arange(len(distance))[:, None] % 4
+        return super().band(distance, False, window and (window[0], np.inf)) & (distance <= ahead)

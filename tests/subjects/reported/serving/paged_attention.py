@@ -320,3 +320,34 @@ class OffsetsIgnorePagePadding(Serving):
         listed = np.concatenate([row[:count] for row, count in zip(self.block_table, counts, strict=True)])
         page, slot = np.divmod(self.seq_lens[: self.number].sum() + np.arange(length), self.page_size)
         return listed[page], slot
+
+
+@reported(
+    "EricLBuehler/mistral.rs#2094",
+    "bfloat16",
+    "ignored-option shape",
+    "window Lq",
+    lambda draw: call(draw, [40], causal=True, window=(15, 0)),
+)
+class DecodeLacksWindow(Serving):
+    """A batch of single queries goes to a kernel that is not told the window."""
+
+    def band(self, distance, causal, window):
+        return super().band(distance, causal, window if (np.diff(self.offsets) > 1).any() else None)
+
+
+@reported(
+    "tenstorrent/tt-metal#30362",
+    "bfloat16",
+    "shape ignored-option convention",
+    "window Lk seq_lens",
+    lambda draw: call(draw, [143], page=32, causal=True, window=(127, 0)),
+    limits=DECODE,
+)
+class WindowStartOnFaceEdge(Serving):
+    """A window that starts at slot 15 of a tile of 32 has the first 16 slots masked, and so loses its first key."""
+
+    def visible(self, queries, keys, length):
+        visible = super().visible(queries, keys, length)
+        first = 0 if self.window is None else max(length - 1 - self.window[0], 0)
+        return visible & (np.arange(keys) != first) if queries == 1 and first % 32 == 15 else visible

@@ -222,3 +222,19 @@ class SignTransferWraps(ScaledMatmul):
 
     def block_sums(self, a, b):
         return super().block_sums(a, b) + super().block_sums(np.where(a == -128, -2 * a, 0), np.minimum(b, 0))
+
+
+@reported(
+    "sgl-project/sglang#20819",
+    "bfloat16",
+    "shape",
+    "K a_scale b_scale",
+    lambda draw: call(draw, "deepseek", 8, 256, 128),
+    limits={"scheme": ["deepseek"]},
+)
+class ScaleStepRoundsToZero(ScaledMatmul):
+    """The scales advance by a tile of 64 over a block of 128, in integers, so all of K gets the first block's."""
+
+    def product(self, a, b, rows, columns):
+        blocks = np.arange(len(columns)) * (64 // 128)
+        return super().product(a, b, rows[:, blocks], columns[blocks])
