@@ -23,6 +23,8 @@ from goldref.ops.case import Case
 # A diagnosis makes hundreds of comparisons, and none of them is a verdict on the kernel.
 _HASTY_DRAWS, _THOROUGH_DRAWS = 3, 8
 _COSTLY_REPEATS = 100
+#: How many times a changed case may cost what a generated or a failing one does.
+_COSTLIER = 8
 #: Inputs of these kinds are unusual in one respect only, so their failures are the easiest to read.
 _PLAIN_KINDS = ("ordinary", "option", "mapping", "tail")
 #: Further draws, or any change of the call, may pass a failure that is less far over its budget.
@@ -110,11 +112,22 @@ class DiagnosisContext:
         return failure.under(self).verdict is Verdict.PASS
 
     def build(self, case: Case, reseed: int = 0) -> Call | None:
-        """The inputs of a case that has been changed, or None if it has no valid ones at those sizes."""
+        """The inputs of a case that has been changed, or None if it has no valid or affordable ones at those sizes."""
         case = self.subject.adapted(case)
-        return self.if_valid(
-            self.subject.op.try_build(case, self.dtype, self.seed + reseed) if case.sizes.valid else None
-        )
+        if not (case.sizes.valid and self._can_afford(case)):
+            return None
+        return self.if_valid(self.subject.op.try_build(case, self.dtype, self.seed + reseed))
+
+    def _can_afford(self, case: Case) -> bool:
+        """Little work can still take much memory, as many experts do beside many tokens."""
+        if not (factors := self.subject.op.factors):
+            return True
+
+        def cost(x: Case) -> float:
+            return factors.cost(x.sizes) if type(x.sizes) is type(factors.plain.sizes) else 0.0
+
+        enough = cost(case) / _COSTLIER
+        return enough <= factors.most or any(enough <= cost(x.case) for x in self.failures)
 
     def if_valid(self, call: Call | None) -> Call | None:
         """Native code may crash on arguments that do not fit each other, such as three states for one sequence."""

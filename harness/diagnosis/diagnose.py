@@ -218,6 +218,6 @@ def _surviving(step: Callable[..., Found], *arguments: object) -> Found | None:
     """Experiments make odd calls of odd kernels. One that goes wrong must not cost the user the verdicts."""
     try:
         return step(*arguments)
-    except (ArithmeticError, LookupError, TypeError, ValueError):
+    except (ArithmeticError, LookupError, MemoryError, TypeError, ValueError):
         logging.getLogger(__name__).exception("goldref left out one step of a diagnosis, which went wrong")
         return None
