@@ -42,6 +42,14 @@ def test_the_quick_tier_has_every_level_pair_and_triple_with_state(op):
     assert due - found == set()
 
 
+@pytest.mark.parametrize("op", CROSSED)
+def test_every_option_is_a_level(op):
+    """A stand-in is derived from any case, and scales come with their format."""
+    op = load_op(op)
+    crossed = {name for case in op.cases() if case.is_generated for name in op.features_for(case.options)}
+    assert {name for name in op.features.keys() - crossed - op.stand_ins.keys() if not name.endswith("_scale")} == set()
+
+
 @pytest.mark.parametrize("op", ["polar_express", *(pytest.param(op, marks=pytest.mark.nightly) for op in CROSSED)])
 def test_the_full_tier_has_every_triple(op):
     found = list(load_op(op).crossing.coverage(load_op(op).cases("full"), "full"))

@@ -12,7 +12,7 @@ from goldref.ops.draw import Draw
 from goldref.reference.formats import Array
 
 
-def _normal(size: float = 1.0) -> Callable[[Draw, f.Sizes], Array]:
+def normal_bias(size: float = 1.0) -> Callable[[Draw, f.Sizes], Array]:
     """So many times as large as the product of normal operands."""
     return lambda draw, s: draw.cast(size * s.K**0.5 * draw.normal(s.N))
 
@@ -27,7 +27,7 @@ def _no_product(draw: Draw, s: f.Sizes) -> Call:
 
 def with_bias() -> Iterator[Case]:
     def case(kind: str, name: str, *family: Callable[[Draw, f.Sizes], Call], **keywords: object) -> Case:
-        return CaseMaker("matmul", f.normal, f.Sizes(), kind)(name, *family, **{"bias": _normal(), **keywords})
+        return CaseMaker("matmul", f.normal, f.Sizes(), kind)(name, *family, **{"bias": normal_bias(), **keywords})
 
     yield case("option", "golden-bias", golden=True, M=5, N=9, K=20, a_batch=(2,))
     yield case("option", "bias")
@@ -44,10 +44,10 @@ def with_bias() -> Iterator[Case]:
     yield case("state-carry", "bias-long", M=3, N=16, K=8200)
     yield case("state-carry", "bias-long-prefill", M=64, N=16, K=2100)
     yield case("hidden-precision", "bias-alone", _no_product, bias=_exacting, procedure=exact)
-    yield case("hidden-precision", "bias-small", bias=_normal(1 / 32))
-    yield case("narrow-accumulator", "bias-large", bias=_normal(64), K=512)
-    yield case("range", "bias-beyond-float16", bias=_normal(2.0**40), dtypes=("float32", "bfloat16"))
+    yield case("hidden-precision", "bias-small", bias=normal_bias(1 / 32))
+    yield case("narrow-accumulator", "bias-large", bias=normal_bias(64), K=512)
+    yield case("range", "bias-beyond-float16", bias=normal_bias(2.0**40), dtypes=("float32", "bfloat16"))
     yield case("strides", "bias-views", procedure=viewed("padded", "transposed", "strided"))
     yield case("stale-memory", "bias-poison-behind", procedure=viewed("guarded"), M=7, N=21, K=35)
-    yield case("race", "bias-another", procedure=then_with(bias=_normal()))
+    yield case("race", "bias-another", procedure=then_with(bias=normal_bias()))
     yield case("race", "bias-repeated-calls", procedure=repeatable)

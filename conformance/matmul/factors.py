@@ -7,6 +7,7 @@ import numpy as np
 
 from goldref.conformance.blocks import TYPES, random_blocks, whole_blocks
 from goldref.conformance.matmul import families as f
+from goldref.conformance.matmul.bias import normal_bias
 from goldref.ops.call import Call
 from goldref.ops.case import Case
 from goldref.ops.draw import Draw
@@ -66,11 +67,12 @@ FACTORS = Factors(
     [
         Factor("inputs", Role.INPUT, _INPUTS),
         Factor("quantization", Role.OPTION, list(map(_format, TYPES))),
+        Factor("bias", Role.OPTION, [level("bias", bias=normal_bias(), appended=True)]),
         Factor("batch", Role.SIZE, _BATCHES),
         size_factor("M"),
         size_factor("N"),
         size_factor("K", _TILE_OF_LONG_SUMS, hiding=1),
-        layout_factor("a", rank=2, further=[_EXPANDED_A]),
+        layout_factor("a", "bias", rank=2, further=[_EXPANDED_A]),
         layout_factor("b", rank=2, further=[_EXPANDED_B]),
     ],
     tiny={"N": 3, "M": 2, "K": 3},

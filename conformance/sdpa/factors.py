@@ -64,6 +64,7 @@ FACTORS = Factors(
         Factor("mask", Role.OPTION, _MASKS),
         Factor("softcap", Role.OPTION, [level("softcap", softcap=1.75)]),
         Factor("sinks", Role.OPTION, [level("sinks", sinks=_telling_sinks)]),
+        Factor("lse", Role.OPTION, [level("lse", return_lse=True, appended=True)]),
         size_factor("B", classes=(3,)),
         Factor("heads", Role.SIZE, _HEADS),
         size_factor("Lq", *_LENGTHS),

@@ -54,6 +54,11 @@ def _cure(context: DiagnosisContext, failure: Failure) -> Shifts | None:
     return failure.memo["cure"]
 
 
+def tamed(failure: Failure) -> Call | None:
+    """Its call at magnitudes at which it passes, if there are any."""
+    return _shifted(failure.call, shifts) if (shifts := _cure(failure.context, failure)) else None
+
+
 def _is_floor(shifts: Shifts) -> bool:
     return min(shifts.values()) > 0
 

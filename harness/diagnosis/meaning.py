@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from goldref.diagnosis import variations
+from goldref.diagnosis import magnitude, variations
 from goldref.diagnosis.advice import convention_words
 from goldref.diagnosis.context import Cause, DiagnosisContext, Failure, claiming, same_bits
 from goldref.diagnosis.rules import rule_of
@@ -223,9 +223,14 @@ def _changed(call: Call, name: str) -> Call:
 
 
 def _has_no_effect(name: str, failure: Failure) -> bool:
-    """A larger value alone could saturate what was saturated already, such as a softmax that is one-hot."""
-    calls = _changed(failure.call, name), failure.call.with_(**{name: failure.call[name] / _FAR_SMALLER})
-    return all(same_bits(failure.context.run(call), failure.outputs) for call in calls)
+    """A larger value alone could saturate what was saturated already, and a clamp may hide it at these magnitudes."""
+    run = failure.context.run
+
+    def is_unmoved(call: Call) -> bool:
+        outputs, others = run(call), (_changed(call, name), call.with_(**{name: call[name] / _FAR_SMALLER}))
+        return all(same_bits(run(other), outputs) for other in others)
+
+    return is_unmoved(failure.call) and (not (tamed := magnitude.tamed(failure)) or is_unmoved(tamed))
 
 
 def _could_be_fixed(context: DiagnosisContext, failure: Failure, name: str) -> bool:

@@ -321,7 +321,8 @@ class Rule:
     @cached_property
     def words(self) -> str:
         """Such as "with sinks, when Lq <= 8 and Lk > 512"."""
-        values = dict(self.values)
+        # A switch that is on by default differs from the plain case by being off.
+        values = {name: (x,) for name, x in self.search.case.options.items() if x is False} | dict(self.values)
         options = (
             name + (f" = {' or '.join(map(_spelled, values[name]))}" if name in values else "") for name in self.options
         )

@@ -66,7 +66,7 @@ class Crossing:
     def _earlier(self) -> "Crossing":
         """Without the appended levels. The rows here are then only for combinations that have one."""
         factors = [x._replace(levels=[y for y in x.levels if not y.appended]) for x in self._factors.factors]
-        return Crossing(replace(self._factors, factors=factors))
+        return Crossing(replace(self._factors, factors=[x for x in factors if x.levels]))
 
     @cached_property
     def full(self) -> list[Case]:
