@@ -10,6 +10,7 @@ import numpy as np
 from goldref.reference.arithmetic import Arithmetic
 from goldref.reference.formats import Array
 from goldref.reference.heads import share_heads
+from goldref.reference.library import UNIT
 from goldref.reference.precision import OUTPUT, Role, Site
 
 L2_EPSILON = 1e-6
@@ -115,7 +116,9 @@ def _recurrent(
     ar: Arithmetic, state: Array, q: Array, k: Array, v: Array, g: Array, beta: Array
 ) -> tuple[Array, Array]:
     # A KDA kernel may need its gates bounded, and says so by a ceiling on this site.
-    decay, outs = ar.exp(g)[..., None] if g.ndim == beta.ndim else ar.exp(ar.store(GATE, g)), []
+    rounded = ar.exp(g)[..., None] if g.ndim == beta.ndim else ar.exp(ar.store(GATE, g))
+    # A library's exp leans one way near 1, and over many tokens that outgrows its scatter.
+    decay, outs = ar.approximate("decay", rounded, lambda: np.where(rounded == 1, 0.0, UNIT / 2 * rounded)), []
     for t in range(q.shape[2]):
         now = np.s_[:, :, t : t + 1]
         state = ar.store(STATE, decay[now].mT * state)
