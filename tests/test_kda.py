@@ -12,6 +12,7 @@ from goldref.registry import load_op
 from .adapters.installed import require
 from .large.forcing import in_blocks
 from .subjects.faults.kda import FactorsTheDiagonalBlocks, FirstChannelsGateForAll
+from .subjects.plain.kda import Kda
 
 OP = load_op("kda")
 
@@ -82,3 +83,12 @@ def test_a_kernel_for_bounded_gates_declares_a_ceiling():
     assert goldref.check("kda", FactorsTheDiagonalBlocks(), cases=cases, diagnose=False).failures
     report = goldref.check("kda", FactorsTheDiagonalBlocks(), cases=cases, precision="ceilings.gate=5")
     assert report.counts == {goldref.Verdict.PASS: 4, goldref.Verdict.UNSUPPORTED: 1}
+
+
+def test_an_exp_that_leans_by_half_a_unit_is_honest():
+    class Leaning(Kda):
+        def decay(self, g):
+            exact = np.exp(g.astype(np.float64))
+            return np.where(g == 0, 1, exact - 2.0**-25).astype(np.float32)
+
+    assert all(goldref.check("kda", Leaning(), cases="creeping-decay", seed=seed).passed for seed in (0, 36))

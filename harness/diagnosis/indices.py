@@ -1,21 +1,17 @@
-"""Faults that follow the values in an integer array: a large index, and a negative one that means "none"."""
-
-from collections.abc import Iterator
+"""The failure goes when the values in an integer array are clipped."""
 
 import numpy as np
 
 from goldref.diagnosis.bisection import bisect
 from goldref.diagnosis.context import Cause, DiagnosisContext, Failure, claiming
-from goldref.diagnosis.meaning import by_experiment
 from goldref.diagnosis.shape import FAR, narrow_index
-from goldref.ops.call import Call, Outputs
-from goldref.ops.experiments import Experiment, Run
+from goldref.ops.call import Call
 
 #: No index type ends sooner. Clipped any further, indices are so alike that many other faults pass too.
 _LEAST_LIMIT = 127
 
 
-def _indices(call: Call) -> list[str]:
+def index_arrays(call: Call) -> list[str]:
     """Bytes are numbers or packed blocks."""
     return [name for name, x in call.tensors.items() if x.dtype.kind == "i" and x.itemsize > 1 and x.size]
 
@@ -25,13 +21,13 @@ def _clipped(failure: Failure, name: str, most: int) -> Call | None:
 
 
 def _is_cured(failure: Failure, name: str, most: int) -> bool:
-    is_beyond = name in _indices(failure.call) and failure.call[name].max() > most
+    is_beyond = name in index_arrays(failure.call) and failure.call[name].max() > most
     return is_beyond and failure.is_direct and failure.context.passes(_clipped(failure, name, most))
 
 
 def index_limit(context: DiagnosisContext, failure: Failure) -> Cause | None:
     """It is right up to some index, and far from right at the next."""
-    name = next((x for x in _indices(failure.call) if _is_cured(failure, x, _LEAST_LIMIT)), None)
+    name = next((x for x in index_arrays(failure.call) if _is_cured(failure, x, _LEAST_LIMIT)), None)
     if not name:
         return None
     largest = int(failure.call[name].max())
@@ -41,19 +37,3 @@ def index_limit(context: DiagnosisContext, failure: Failure) -> Cause | None:
     claim = f"it is right for {name} up to {right}, and wrong at {wrong}"
     advice = narrow_index(wrong) or "look for a table or a type that ends there"
     return claiming("range", claim, advice, lambda other: _is_cured(other, name, right), name)
-
-
-def negative_index(context: DiagnosisContext, failure: Failure) -> Cause | None:
-    def replaced(call: Call, outputs: Outputs, run: Run) -> Iterator[Experiment]:
-        scalars = {**context.subject.op.features, **call.scalars}
-        for name in _indices(call):
-            mark = int((x := call[name]).min())
-            if mark < 0 and (
-                changed := context.if_valid(call.with_(**{name: np.where(x == mark, x.max(initial=0), x)}))
-            ):
-                options = tuple(option for option, value in scalars.items() if type(value) is int and value == mark)
-                kind = "ignored-option" if options else "mask-sentinel"
-                claim = f"it is wrong where {name} holds {mark}" + "".join(f", the {option}" for option in options)
-                yield Experiment(kind, claim, changed, run(changed), "it is right with a real index there", options)
-
-    return by_experiment(context, failure, (replaced,))

@@ -21,6 +21,8 @@ _SAME_ERRORS = 0.8
 _SAME_LENGTH = 0.02
 #: Errors are compared only if there are so many, and their lengths are within so many powers of two.
 _FEWEST_ELEMENTS, _SAME_SIZE = 16, 1.5
+#: A row with this share of an error's length decides its correlations, so a likeness must hold on so many more inputs.
+_DOMINANT, _REDRAWS = 0.5, 4
 _LONG = 64
 #: With more sites than this, only so many of the likeliest are fitted.
 _MOST_SITES = 8
@@ -141,6 +143,22 @@ class Sample(NamedTuple):
         axis = -1 if self.seen.errors.rows.size < _FEWEST_ELEMENTS and exact.shape[-1] > 2 else None
         return correlation(*(_without_gain(x, exact, axis) for x in (observed, modelled)))
 
+    def is_chance(self, fit: Fit) -> bool:
+        """Whether other random inputs lose the likeness, which often comes by luck where few rows have the error."""
+        errors = self.seen.errors
+        if errors.rows.size > _FEWEST_ELEMENTS and errors.rows.max() < _DOMINANT * errors.total:
+            return False
+        return any(x.likeness(x.modelled(fit, None)) < _SAME_ERRORS / 2 for x in self._redrawn())
+
+    def _redrawn(self) -> Iterator["Sample"]:
+        failure = self.failure
+        if failure.context.is_live and "redrawn" not in failure.memo:
+            contexts = (replace(failure.context, seed=failure.context.seed + n) for n in range(1, _REDRAWS + 1))
+            failure.memo["redrawn"] = [
+                Failure(x, replace(failure.case, golden=False), failure.result) for x in contexts
+            ]
+        return (Sample(x, x.comparison) for x in failure.memo.get("redrawn", ()) if x.comparison)
+
     def is_predicted_by(self, fit: Fit) -> bool:
         return self.likeness(self.modelled(fit, None)) > _SAME_ERRORS
 
@@ -220,7 +238,9 @@ def best_fits(context: DiagnosisContext, samples: Sequence[Sample], *, noisy: bo
         likeness = 0.0
         for sample in samples:
             plain = sample.modelled(fit, None)
-            likeness = max(likeness, sample.likeness(plain))
+            if (alike := sample.likeness(plain)) > max(likeness, _SAME_ERRORS) and sample.is_chance(fit):
+                alike = 0.0
+            likeness = max(likeness, alike)
             misses.append(min(abs(sample.excess(plain)), 6.0))
             if misses[-1] > 1:
                 misses[-1] = min(misses[-1], abs(sample.excess(sample.modelled(fit, 0))))

@@ -100,10 +100,42 @@ def test_a_limit_that_few_tokens_reach_is_found_at_its_true_size():
     assert "when E > 128;" in found.text
 
 
+def first_diagnosis(reported, *cases):
+    fault = next(x for x in REPORTED if x.name == reported)
+    return goldref.check(fault.op, fault.build(), dtype=fault.dtype, cases=cases, **fault.declarations).diagnoses[0]
+
+
+def test_nan_from_a_masked_logit_is_put_down_to_its_minus_infinity():
+    found = first_diagnosis("softmax-lane-starts-on-masked-element", "golden-normal", "x-masked+N65539")
+    assert (found.kind, found.claim) == ("mask-sentinel", "it is wrong where x holds -inf")
+    assert "N > 32768" in found.text
+
+
+def test_cancellation_is_no_narrow_site():
+    found = first_diagnosis("layer_norm-variance-from-raw-moments", "golden-normal", "*offset*")
+    assert (found.kind, found.evidence) == ("precision", ())
+    assert "cancellation" in found.text
+
+
+def test_an_option_that_a_floor_hides_is_not_ignored():
+    assert first_diagnosis("polar_express-divisor-has-a-floor", "normal", "scale-1e-15").kind == "range"
+
+
+def test_a_rule_says_that_a_switch_is_off():
+    assert (
+        "renormalize = False"
+        in first_diagnosis("moe-scale-only-when-renormalising", "normal", "x-unnormalised+deepseek").text
+    )
+
+
+def test_a_rule_asks_for_no_more_memory_than_a_case_takes():
+    context = DiagnosisContext(declare("moe", "numpy"), "float32", 0)
+    assert context.build(context.plain.resized(T=65539, E=3, H=2, I=2))
+    assert context.build(context.plain.resized(T=65539, E=65539, H=2, I=2)) is None
+
+
 def test_a_fault_in_a_quantised_path_is_tried_on_ordinary_blocks():
-    fault = next(x for x in REPORTED if x.name == "matmul-batched-vector-output-stride")
-    cases = ["q4_k-normal", "q4_k-batched"]
-    (found,) = goldref.check("matmul", fault.build(), dtype=fault.dtype, cases=cases, **fault.declarations).diagnoses
+    found = first_diagnosis("matmul-batched-vector-output-stride", "q4_k-normal", "q4_k-batched")
     assert (found.kind, {*found.evidence}) == ("shape", {"quantization", "M", "b_batch"})
 
 

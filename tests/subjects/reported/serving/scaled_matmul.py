@@ -227,7 +227,7 @@ class SignTransferWraps(ScaledMatmul):
 @reported(
     "sgl-project/sglang#20819",
     "bfloat16",
-    "shape",
+    "shape convention",
     "K a_scale b_scale",
     lambda draw: call(draw, "deepseek", 8, 256, 128),
     limits={"scheme": ["deepseek"]},
