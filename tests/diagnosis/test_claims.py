@@ -117,6 +117,11 @@ def test_cancellation_is_no_narrow_site():
     assert "cancellation" in found.text
 
 
+def test_one_lucky_pass_does_not_hide_a_pattern():
+    found = first_diagnosis("delta_rule-last-gate-read-from-padding", "normal")
+    assert "when T is not a multiple of 32" in found.text
+
+
 def test_an_option_that_a_floor_hides_is_not_ignored():
     assert first_diagnosis("polar_express-divisor-has-a-floor", "normal", "scale-1e-15").kind == "range"
 
