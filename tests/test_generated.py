@@ -47,7 +47,8 @@ def test_every_option_is_a_level(op):
     """A stand-in is derived from any case, and scales come with their format."""
     op = load_op(op)
     crossed = {name for case in op.cases() if case.is_generated for name in op.features_for(case.options)}
-    assert {name for name in op.features.keys() - crossed - op.stand_ins.keys() if not name.endswith("_scale")} == set()
+    options = {*op.features, op.scale.option} if op.scale else {*op.features}
+    assert {name for name in options - crossed - op.stand_ins.keys() if not name.endswith("_scale")} == set()
 
 
 @pytest.mark.parametrize("op", ["polar_express", *(pytest.param(op, marks=pytest.mark.nightly) for op in CROSSED)])

@@ -60,6 +60,7 @@ FACTORS = Factors(
     [
         Factor("inputs", Role.INPUT, _INPUTS),
         Factor("l2norm", Role.OPTION, [level("l2norm", l2norm=True, change=_unnormalised)]),
+        Factor("scale", Role.OPTION, [level("scale", scale=0.7, appended=True)]),
         Factor("state", Role.STATE, _STATES),
         size_factor("B", classes=(3, 67)),
         Factor("heads", Role.SIZE, HEADS),

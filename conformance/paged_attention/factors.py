@@ -58,6 +58,7 @@ FACTORS = Factors(
         Factor("window", Role.OPTION, _of_sdpa("narrow-window", "left-window")),
         Factor("softcap", Role.OPTION, _of_sdpa("softcap")),
         Factor("sinks", Role.OPTION, _of_sdpa("sinks")),
+        Factor("scale", Role.OPTION, _of_sdpa("scale")),
         Factor("fp8", Role.OPTION, _FP8),
         Factor("lse", Role.OPTION, [level("lse", return_lse=True)]),
         size_factor("B", classes=(1, 9)),

@@ -48,6 +48,8 @@ _LENGTHS = [
     # Beside any other such Lk, the queries are so few that a kernel takes its path for decoding.
     level("tile-over-long-keys", Lq=17, Lk=2**15 + 1029, excludes=["Lk", "inputs"]),
 ]
+#: Some inputs are aimed by a scale of their own.
+_SCALE = level("scale", scale=lambda _, s: 0.6 / math.sqrt(s.D), excludes=["inputs"], appended=True)
 _HEADS = [
     level("one-head", Hq=1, Hkv=1),
     level("shared-kv", Hq=2, Hkv=1),
@@ -64,6 +66,7 @@ FACTORS = Factors(
         Factor("mask", Role.OPTION, _MASKS),
         Factor("softcap", Role.OPTION, [level("softcap", softcap=1.75)]),
         Factor("sinks", Role.OPTION, [level("sinks", sinks=_telling_sinks)]),
+        Factor("scale", Role.OPTION, [_SCALE]),
         Factor("lse", Role.OPTION, [level("lse", return_lse=True, appended=True)]),
         size_factor("B", classes=(3,)),
         Factor("heads", Role.SIZE, _HEADS),
