@@ -1,11 +1,14 @@
 """The failure goes when the values in an integer array are clipped."""
 
+from collections.abc import Iterable
+
 import numpy as np
 
 from goldref.diagnosis.bisection import bisect
 from goldref.diagnosis.context import Cause, DiagnosisContext, Failure, claiming
 from goldref.diagnosis.shape import FAR, narrow_index
 from goldref.ops.call import Call
+from goldref.ops.case import Case
 
 #: No index type ends sooner. Clipped any further, indices are so alike that many other faults pass too.
 _LEAST_LIMIT = 127
@@ -25,6 +28,16 @@ def _is_cured(failure: Failure, name: str, most: int) -> bool:
     return is_beyond and failure.is_direct and failure.context.passes(_clipped(failure, name, most))
 
 
+def _often_passes_beyond(context: DiagnosisContext, name: str, most: int) -> bool:
+    """Clipping can cure by what it points at, such as a masked logit. The report then has larger indices that work."""
+
+    def beyond(cases: Iterable[Case]) -> int:
+        calls = filter(None, map(context.build, cases))
+        return sum(name in index_arrays(call) and call[name].max() > most for call in calls)
+
+    return beyond(context.passed()) >= beyond(x.case for x in context.failures)
+
+
 def index_limit(context: DiagnosisContext, failure: Failure) -> Cause | None:
     """It is right up to some index, and far from right at the next."""
     name = next((x for x in index_arrays(failure.call) if _is_cured(failure, x, _LEAST_LIMIT)), None)
@@ -33,6 +46,8 @@ def index_limit(context: DiagnosisContext, failure: Failure) -> Cause | None:
     largest = int(failure.call[name].max())
     wrong, right = bisect(lambda most: context.fails(_clipped(failure, name, most)), largest, _LEAST_LIMIT)
     if not (worst := context.worst(_clipped(failure, name, wrong))) or worst.ratio < FAR:
+        return None
+    if _often_passes_beyond(context, name, right):
         return None
     claim = f"it is right for {name} up to {right}, and wrong at {wrong}"
     advice = narrow_index(wrong) or "look for a table or a type that ends there"

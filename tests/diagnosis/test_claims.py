@@ -88,6 +88,12 @@ def test_an_error_that_grows_with_an_index_is_no_limit():
     assert [x.kind for x in report.diagnoses] == ["unknown"]
 
 
+def test_an_index_that_other_cases_pass_is_no_limit():
+    cases = ["ordinary", "vocabulary", "masked", "padded", "confident"]
+    report = goldref.check("cross_entropy", softmax_faults.MaskedFirstChunkGivesNan(), cases=cases)
+    assert [x.kind for x in report.diagnoses] == ["mask-sentinel"]
+
+
 def test_a_mishandled_negative_index_is_named_with_its_option():
     cases = ["golden-normal", "padded"]
     (found,) = goldref.check("cross_entropy", softmax_faults.ClampsLabelsBeforeMasking(), cases=cases).diagnoses
