@@ -168,12 +168,13 @@ class DiagnosisContext:
         settled, judged = self.subject.interpret(call, outputs)
         return expect(self.subject, settled).compare(judged, most_draws, check_time=self.limit.check)
 
-    def worst(self, call: Call | None, outputs: Outputs | None = None) -> Comparison | None:
-        """Of `outputs`, or else the kernel's, the one that is furthest over a budget that means anything."""
+    def worst(self, call: Call | None, outputs: Outputs | None = None, only: str | None = None) -> Comparison | None:
+        """Of `outputs` or else the kernel's, or `only` one name, the furthest over a budget that means anything."""
         comparisons = (
             self.compare(call, given, _THOROUGH_DRAWS) if call and (given := outputs or self.run(call)) else []
         )
-        return max((x for x in comparisons if not x.is_vacuous), key=lambda x: x.ratio, default=None)
+        judged = (x for x in comparisons if not x.is_vacuous and only in (None, x.target.name))
+        return max(judged, key=lambda x: x.ratio, default=None)
 
 
 @dataclass(eq=False)

@@ -58,8 +58,8 @@ def _is_noise(
     if np.median(before.errors.rows[over] - _NEARBY * before.target.row_lengths[over]) > 0:
         return None  # Those rows are lost outright, which is no rounding.
     for size in sizes:
-        after = context.worst(_nudged(failure.call, size, unevenly=unevenly))
-        if not after or after.target.name != before.target.name:
+        after = context.worst(_nudged(failure.call, size, unevenly=unevenly), only=before.target.name)
+        if not after:
             return None
         moved = np.linalg.norm(after.target.values - before.target.values)
         if moved < _NEARBY * before.target.length:

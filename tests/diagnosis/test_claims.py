@@ -15,6 +15,7 @@ from goldref.kernels.cpu.matmul import matmul
 
 from ..subjects.faults import delta_rule as delta_rule_faults
 from ..subjects.faults import gated_activation as gated_faults
+from ..subjects.faults import kda as kda_faults
 from ..subjects.faults import matmul as matmul_faults
 from ..subjects.faults import moe as moe_faults
 from ..subjects.faults import norms as norm_faults
@@ -121,6 +122,12 @@ def test_cancellation_is_no_narrow_site():
     found = first_diagnosis("layer_norm-variance-from-raw-moments", "golden-normal", "*offset*")
     assert (found.kind, found.evidence) == ("precision", ())
     assert "cancellation" in found.text
+
+
+def test_rounding_is_no_ceiling_where_two_outputs_take_turns_at_being_the_worse():
+    cases = ["normal", "moderate-decay-on-whole-chunks", "decay-by-head"]
+    report = goldref.check("kda", kda_faults.GateSumsInInputType(), dtype="bfloat16", cases=cases)
+    assert [x.kind for x in report.diagnoses] == ["precision"]
 
 
 def test_one_lucky_pass_does_not_hide_a_pattern():

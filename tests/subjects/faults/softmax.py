@@ -138,7 +138,7 @@ class DropsLastPartialChunk(CrossEntropy):
         return super().statistics(x[:, : x.shape[-1] // 2**15 * 2**15 or None])
 
 
-@loss("float32", "mask-sentinel", "unknown")
+@loss("float32", "mask-sentinel", "mask-sentinel")
 class MaskedFirstChunkGivesNan(OnlineCrossEntropy):
     def guarded(self, peak):
         return peak
