@@ -58,12 +58,12 @@ class IgnoresGateFunction(GeluExperts):
     gelu = gelu_tanh = GeluExperts.silu
 
 
-@plant("bfloat16", "option", "convention")
+@plant("bfloat16", "option", "ignored-option")
 class TanhGeluForExactGelu(GeluExperts):
     gelu = GeluExperts.gelu_tanh
 
 
-@plant("float16", "option", "convention")
+@plant("float16", "option", "ignored-option")
 class ExactGeluForTanhGelu(GeluExperts):
     gelu_tanh = GeluExperts.gelu
 
