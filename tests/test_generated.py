@@ -110,7 +110,8 @@ def test_the_smoke_tier_has_few_shapes(op):
 
 def test_limits_leave_out_the_costliest_cases_but_no_level():
     subject = declare("sdpa", Attention(), limits={"D": 128, "Lq": "multiple of 128", "Lk": "multiple of 128"})
-    planned, levels = plan([subject], Options()), {x for case in subject.op.cases() for x in case.levels.values()}
+    planned = plan([subject], Options())
+    levels = {x for case in filter(subject.takes_on, subject.op.cases()) for x in case.levels.values()}
     assert 0 < planned.left_out.total() < planned.count / 5
     assert {x for test in planned.tests for x in test.case.levels.values()} == levels
 
