@@ -9,9 +9,12 @@ from goldref.diagnosis.context import Cause, DiagnosisContext, Failure, claiming
 from goldref.diagnosis.shape import FAR, narrow_index
 from goldref.ops.call import Call
 from goldref.ops.case import Case
+from goldref.reference.formats import FORMATS
 
 #: No index type ends sooner. Clipped any further, indices are so alike that many other faults pass too.
 _LEAST_LIMIT = 127
+#: A table of so many entries would end one index sooner.
+_LAST_EXACT = {2 ** FORMATS[name].bits: name for name in ("float16", "bfloat16")}
 
 
 def index_arrays(call: Call) -> list[str]:
@@ -43,12 +46,19 @@ def index_limit(context: DiagnosisContext, failure: Failure) -> Cause | None:
     name = next((x for x in index_arrays(failure.call) if _is_cured(failure, x, _LEAST_LIMIT)), None)
     if not name:
         return None
-    largest = int(failure.call[name].max())
-    wrong, right = bisect(lambda most: context.fails(_clipped(failure, name, most)), largest, _LEAST_LIMIT)
+
+    def fails(most: int) -> bool:
+        return context.fails(_clipped(failure, name, most))
+
+    # A half type holds some larger integers too, so a bisection alone would stop at any of those.
+    largest = next((x + 1 for x in sorted(_LAST_EXACT) if fails(x + 1)), int(failure.call[name].max()))
+    wrong, right = bisect(fails, largest, _LEAST_LIMIT)
     if not (worst := context.worst(_clipped(failure, name, wrong))) or worst.ratio < FAR:
         return None
     if _often_passes_beyond(context, name, right):
         return None
     claim = f"it is right for {name} up to {right}, and wrong at {wrong}"
-    advice = narrow_index(wrong) or "look for a table or a type that ends there"
-    return claiming("range", claim, advice, lambda other: _is_cured(other, name, right), name)
+    kind, advice = "range", narrow_index(wrong) or "look for a table or a type that ends there"
+    if half := _LAST_EXACT.get(right):
+        kind, advice = "precision", f"look for a cast to {half}, which holds every integer up to there"
+    return claiming(kind, claim, advice, lambda other: _is_cured(other, name, right), name)

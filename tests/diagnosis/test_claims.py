@@ -80,6 +80,13 @@ def test_the_largest_index_that_works_is_named(fault, text):
     assert text in found.text
 
 
+def test_indices_that_a_half_type_rounds_are_a_matter_of_precision():
+    cases = ["golden-normal", "near-a-million"]
+    (found,) = goldref.check("rope", rope_faults.PositionsInInputType(), dtype="bfloat16", cases=cases).diagnoses
+    assert found.kind == "precision"
+    assert "up to 256, and wrong at 257: look for a cast to bfloat16" in found.text
+
+
 def test_an_error_that_grows_with_an_index_is_no_limit():
     class DriftsLate(Rope):
         def angles(self, positions, frequencies):

@@ -67,7 +67,7 @@ class SumNotRescaled(OnlineSoftmax):
         return total
 
 
-@softmax("bfloat16", "mask-sentinel", "unknown")
+@softmax("bfloat16", "mask-sentinel", "mask-sentinel")
 class NoGuardForMaskedBlock(OnlineSoftmax):
     def guarded(self, peak):
         return peak
