@@ -19,7 +19,7 @@ from .tables import summarise
 
 def _arguments():
     parser = argparse.ArgumentParser(prog="python -m tests.score", description=__doc__)
-    parser.add_argument("--seeds", type=int, default=100, help="for 25 of the honest kernels (default: 100)")
+    parser.add_argument("--seeds", type=int, default=100, help="for the core honest kernels (default: 100)")
     parser.add_argument("--other-seeds", type=int, default=20, help="for the rest (default: 20)")
     parser.add_argument("--only", default="*", metavar="GLOB", help="such as 'fault sdpa-*' or 'honest *'")
     parser.add_argument("--jobs", type=int, default=os.cpu_count())
