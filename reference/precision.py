@@ -3,6 +3,7 @@
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field, fields, replace
 from enum import Enum, auto
+from functools import lru_cache
 from typing import Any
 
 from goldref.reference.formats import FLOAT32, FLOAT_FORMATS, FORMATS, Format
@@ -170,7 +171,7 @@ class Precision:
 
     def accumulator_format(self, dtype: str) -> Format:
         truncates = self.accumulator_rounding == "truncate"
-        return replace(self._within(FLOAT32, self.accumulator, dtype), truncates=truncates, flushes=False)
+        return _changed(self._within(FLOAT32, self.accumulator, dtype), truncates=truncates, flushes=False)
 
     def partial_sum_format(self, dtype: str) -> Format:
         return self._within(FORMATS[dtype], self.partial_sums or "float32", dtype)
@@ -180,8 +181,11 @@ class Precision:
         chosen = default if spec is None else _parse_format(spec, dtype)
         min_exponent = min(chosen.min_exponent, default.min_exponent)
         flushes = chosen.flushes or (self.flush_subnormals and min_exponent == FLOAT32.min_exponent)
-        return replace(chosen, min_exponent=min_exponent, flushes=flushes)
+        return _changed(chosen, min_exponent=min_exponent, flushes=flushes)
 
+
+#: Every draw asks again for the same few formats.
+_changed = lru_cache(maxsize=256)(replace)
 
 PrecisionSpec = Precision | str | Mapping[str, Any] | Iterable["PrecisionSpec"] | None
 

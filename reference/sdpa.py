@@ -40,11 +40,12 @@ def visible_keys(
 ) -> Array:
     """Which keys each query attends to; broadcasts to [B, Hq, Lq, Lk]."""
     offset = keys - queries if alignment == "bottom-right" else 0
-    distance = np.arange(keys) - (np.arange(queries)[:, None] + offset)
+    key, query = np.arange(keys), np.arange(queries)[:, None] + offset
     visible = np.ones((queries, keys), bool)
     if causal:
-        visible &= distance <= 0
+        visible &= key <= query
     if window is not None:
+        distance = key - query
         visible &= (-window[0] <= distance) & (distance <= window[1])
     if mask is not None:
         visible = visible & (mask if mask.dtype == bool else widen(mask) != -np.inf)
@@ -91,9 +92,11 @@ def sdpa(
         scores = ar.store(SCORES, cap * ar.tanh(ar.store(EXPONENT, scores / cap)))
     if mask is not None and mask.dtype != bool:
         scores = ar.store(SCORES, scores + ar.lift(mask))
-    empty = ~visible.any(axis=-1, keepdims=True)
-    # Equal scores keep an empty row's arithmetic finite, and give the mean of V where that is the convention.
-    scores = np.where(visible, scores, ar.lift(np.where(empty, 0.0, -np.inf)))
+    empty = np.zeros((), bool)
+    if not visible.all():
+        empty = ~visible.any(axis=-1, keepdims=True)
+        # Equal scores keep an empty row's arithmetic finite, and give the mean of V where that is the convention.
+        scores = np.where(visible, scores, ar.lift(np.where(empty, 0.0, -np.inf)))
 
     logits = scores
     if sinks is not None:
@@ -109,7 +112,9 @@ def sdpa(
     else:
         out = ar.store(WEIGHTED_SUM, ar.matmul(ar.store(PROBABILITIES, weights[..., : v.shape[2]]), v)) / total
     # The mean comes of a finite stand-in for minus infinity, and a sink outweighs any number of those.
-    out = ar.store(OUTPUT, out if empty_rows == "mean" and sinks is None else np.where(empty, ar.lift(0), out))
+    if empty.any() and not (empty_rows == "mean" and sinks is None):
+        out = np.where(empty, ar.lift(0), out)
+    out = ar.store(OUTPUT, out)
     if not return_lse:
         return out
     lse = np.where(empty, ar.lift(-np.inf) if sinks is None else sink_column, _log_sum_exp(ar, peak, weights, form))

@@ -33,9 +33,13 @@ class Target:
     def __init__(self, name: str, exact: Array, format: Format, starts: Array | None = None) -> None:
         self.name, self.exact, self.format, self.starts = name, exact, format, starts
         self.finite = np.isfinite(exact)
-        self.values = np.where(self.finite, exact, 0.0)
+        self._is_finite = bool(self.finite.all())
+        self.values = self._where_finite(exact)
         self.row_lengths = self._row_lengths(self.values)
         self.length = _length(self.row_lengths)
+
+    def _where_finite(self, x: Array) -> Array:
+        return x if self._is_finite else np.where(self.finite, x, 0.0)
 
     def row_products(self, x: Array, y: Array) -> Array:
         return np.einsum("...i,...i->...", x, y) if self.starts is None else np.add.reduceat(x * y, self.starts)
@@ -49,7 +53,7 @@ class Target:
         return lost | (np.isinf(self.exact) & (output != self.exact)) if exact_infinities else lost
 
     def difference(self, output: Array) -> Array:
-        return np.where(self.finite, output, 0.0) - self.values
+        return self._where_finite(output) - self.values
 
     def errors(self, output: Array) -> Errors:
         difference = self.difference(output)
@@ -86,13 +90,19 @@ class Budget:
         if target.length and math.isfinite(total):
             # A few draws can be lucky in one row, or in the gain; neither is held to less than its share of the whole.
             live = target.row_lengths > 0
-            rows = np.maximum(rows, np.median(rows[live] / target.row_lengths[live]) * target.row_lengths)
+            rows = np.maximum(rows, _median(rows[live] / target.row_lengths[live]) * target.row_lengths)
             gain = max(gain, total / target.length / math.sqrt(target.values.size))
         return cls(MARGIN * total, MARGIN * rows, MARGIN * gain)
 
     def accepts_zeros(self, target: Target) -> bool:
         """Whether it is too wide to mean anything. Where the exact output is zero, zeros are simply right."""
         return self.total >= target.length > 0 or math.isinf(self.total)
+
+
+def _median(x: Array) -> float:
+    """NumPy's own takes ten times as long on the few rows of most cases."""
+    x = np.sort(x)
+    return float(x[len(x) // 2] + x[(len(x) - 1) // 2]) / 2
 
 
 def _length(x: Array) -> float:

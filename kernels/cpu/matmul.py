@@ -10,10 +10,10 @@ from goldref.kernels.shapes import matmul_shape
 
 Array = NDArray[Any]
 
-_TILE = 128
+TILE = 128
 
 
-def tiles(length: int, size: int = _TILE) -> list[slice]:
+def tiles(length: int, size: int = TILE) -> list[slice]:
     return [slice(start, min(start + size, length)) for start in range(0, length, size)]
 
 
