@@ -1,14 +1,14 @@
 """Splitting a call whose sequences carry a state. The grid's last axis is the tokens of every sequence, end to end."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Mapping
-from functools import cached_property
+from collections.abc import Iterator, Mapping
+from functools import cached_property, partial
 from typing import Any, ClassVar
 
 import numpy as np
 
 from goldref.ops.call import Call, Outputs
-from goldref.ops.split import Box, Split
+from goldref.ops.split import Box, Run, Split
 from goldref.reference.arithmetic import Arithmetic
 from goldref.reference.formats import Array
 
@@ -74,7 +74,19 @@ class Recurrence(Split, ABC):
         return (*box[:-1], slice(max(self.start_of(span.start), block[-1].start), stop))
 
     def reference(self, ar: Arithmetic, box: Box, call: Call, form: str | None = None) -> Outputs:
-        span, origin = box[-1], self.start_of(box[-1].start)
+        return self._since(self.start_of(box[-1].start), box, ar, form)
+
+    def recent(self, box: Box) -> Iterator[Run]:
+        """From the start of its chunk, and then from twice as many chunks, while that leaves out half the tokens."""
+        first, origin = box[-1].start, self.start_of(box[-1].start)
+        chunks = 1
+        while 2 * (start := ((first - origin) // CHUNK + 1 - chunks) * CHUNK) > first - origin:
+            yield partial(self._since, origin + start, box)
+            chunks *= 2
+
+    def _since(self, origin: int, box: Box, ar: Arithmetic, form: str | None) -> Outputs:
+        """As if its first sequence began at `origin`."""
+        span = box[-1]
         resumed = span.start - (span.start - origin) % CHUNK
         step, states = max((span.stop - span.start) // CHUNK, 1) * CHUNK, None
         for start in range(origin, resumed, step):

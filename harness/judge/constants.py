@@ -5,7 +5,7 @@ MARGIN = 4.0
 #: The full budget envelops this many draws of the first series, taken from the op's forms in turn.
 DRAWS = 48
 #: More draws only widen a budget, so after the first few, an output this far inside it needs no more.
-FIRST_DRAWS, COMFORTABLE = 2, 0.5
+FIRST_DRAWS, COMFORTABLE = 2, 0.75
 #: Nor does one so far outside, after so many rounds of the forms, that the remaining draws could not rescue it.
 HOPELESS = ((0.5, 4096.0), (1, 64.0), (3, 8.0))
 #: The least number of draws in such a round.
@@ -45,6 +45,10 @@ SAMPLE_DRAWS = 12
 ROW_PIECE = 64
 #: A row is drawn again when its error passes NEAR of the limit that this quantile of the sample's rows would give it.
 NEAR, SCREENING_QUANTILE = 0.8, 0.25
+#: A bias of the whole call that one part has too fails after so many rounds. It is one number, and not the worst of many.
+BIAS_ROUNDS = 3
+#: A recurrence has forgotten the earlier tokens once all that they add to a row is within this share of its error.
+FORGOTTEN = 1 / 4
 #: A case is not fitted to a kernel's limits if its inputs would grow to more elements than this.
 MOST_FITTED = 3e8
 #: A call is refused beyond this much work, or if what cannot be cut is this much work or holds this many numbers.

@@ -75,13 +75,17 @@ class Draws(ABC):
         return MARGIN * np.max([errors.rows for series in self._honest for errors in series[position]], axis=0)
 
     def settle(
-        self, against: Callable[[list[Budget]], tuple[Found, float]], most_draws: int, enough: float = COMFORTABLE
+        self,
+        against: Callable[[list[Budget]], tuple[Found, float]],
+        most_draws: int,
+        enough: float = COMFORTABLE,
+        most_rounds: float = math.inf,
     ) -> Found:
         """Draw until the ratio that `against` finds is small `enough`, or hopeless. Returns what else it found."""
         round_size = max(len(self._forms), ROUND)
         first, hopeless = 1, _HOPELESS_IN_HASTE
         if most_draws == DRAWS:
-            steps = () if self.has_rare_errors else HOPELESS
+            steps = () if self.has_rare_errors else (*HOPELESS, (most_rounds, 1.0))
             first, hopeless = FIRST_DRAWS, [(rounds * round_size, far) for rounds, far in steps]
         later_draws = 0
         for draws in range(1, most_draws + 1):

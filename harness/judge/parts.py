@@ -1,7 +1,7 @@
 """Parts of a large call: where their rows lie in the whole, and draws on them alone."""
 
 import math
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from typing import NamedTuple
 
 import numpy as np
@@ -12,12 +12,9 @@ from goldref.judge.draws import Draws
 from goldref.judge.subject import Subject
 from goldref.judge.tiling import Tiling, starts
 from goldref.ops.call import Call, Outputs
-from goldref.ops.split import Box, Region
+from goldref.ops.split import Box, Region, Run
 from goldref.reference.arithmetic import Arithmetic
 from goldref.reference.formats import Array, widen
-
-#: The outputs of a part, in an arithmetic and a form.
-Run = Callable[[Arithmetic, str | None], Outputs]
 
 
 def flat(arrays: Sequence[Array]) -> Array:

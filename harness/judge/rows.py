@@ -6,7 +6,7 @@ import numpy as np
 
 from goldref.judge.budget import Target
 from goldref.judge.constants import MARGIN, NEAR
-from goldref.judge.parts import Cut, Estimate, flat
+from goldref.judge.parts import Cut, Estimate, Parts, flat
 from goldref.ops.split import Box
 from goldref.reference.formats import Array
 
@@ -78,9 +78,11 @@ class Rows:
         surely = np.maximum(self._own_limits, estimate.low_row * self.target.row_lengths)
         return np.flatnonzero((self.errors > NEAR * surely) & ~self._is_drawn)
 
-    def among(self, places: Array) -> Array:
-        """Which of its rows are at these places. In any box, rows are in the order of the whole output."""
-        return np.searchsorted(self.places, places)
+    def within(self, cut: Cut, parts: Parts) -> Array:
+        """Which of its rows the draws on a cut have. In any box, rows are in the order of the whole output."""
+        starts = parts.targets[parts.position(self.target.name)].starts
+        assert starts is not None
+        return np.searchsorted(self.places, cut.places(self.index, starts))
 
     def drawn(self, rows: Array, limits: Array) -> None:
         self._own_limits[rows], self._is_drawn[rows] = np.maximum(self._own_limits[rows], limits), True

@@ -7,6 +7,7 @@ import numpy as np
 from goldref.judge import constants
 from goldref.judge.budget import Budget
 from goldref.judge.parts import Cut, Parts, Sample, flat, targets_of
+from goldref.judge.recent import GROSS, hopeless_limits
 from goldref.judge.rows import LEANING_ROWS, Rows, Tally
 from goldref.judge.subject import Subject
 from goldref.judge.summary import Fault, Summary
@@ -64,9 +65,11 @@ class Sweep:
     def _cut(self, box: Box) -> Cut:
         return Cut(self._subject, self._tiling, box, self._outputs)
 
+    def _element(self, index: int, place: int) -> tuple[int, ...]:
+        return tuple(map(int, np.unravel_index(place, self._specs[index].shape)))
+
     def _part_at(self, index: int, place: int, block: Box) -> Box:
-        element = np.unravel_index(place, self._specs[index].shape)
-        return self._tiling.part_at(index, tuple(map(int, element)), block)
+        return self._tiling.part_at(index, self._element(index, place), block)
 
     def _drawn_on(self, *boxes: Box) -> tuple[Cut, Parts]:
         if not self._latest or self._latest[0] != boxes:
@@ -101,7 +104,10 @@ class Sweep:
         block_cost = self._split.cost(block)
         while not self._faults and len(suspects := rows.suspects(estimate := self._sample.estimates[name])):
             ratios = rows.errors[suspects] / rows.limits(estimate)[suspects]
-            part = self._likeliest_part(rows, suspects, ratios)
+            row = self._likeliest_row(rows, suspects, ratios)
+            if not has_drawn and ratios.max() > GROSS and self._fails_by_recent_tokens(rows, row):
+                break
+            part = self._part_at(rows.index, rows.places[row], block)
             price = self._price(rows, suspects)
             if price > _CHEAP * block_cost.work and (has_drawn or ratios.max() < _FAR):
                 # A bias lifts every row towards its limit, and is quicker to confirm than they are.
@@ -123,20 +129,37 @@ class Sweep:
         parts = (self._part_at(rows.index, place, rows.cut.box) for place in rows.places[suspects[::step]])
         return step * sum(self._split.cost(part).work for part in {repr(part): part for part in parts}.values())
 
-    def _likeliest_part(self, rows: Rows, suspects: Array, ratios: Array) -> Box:
-        """The worst row's, unless one that is about as bad is cheaper to draw on, as an early token is."""
+    def _likeliest_row(self, rows: Rows, suspects: Array, ratios: Array) -> int:
+        """The worst, unless one that is about as bad is cheaper to draw on, as an early token is."""
+
+        def parts_of_work(row: int) -> float:
+            part = self._part_at(rows.index, rows.places[row], rows.cut.box)
+            return self._split.cost(part).work // self._tiling.part_cost.work
+
         worst = np.argmax(ratios)
         bad = np.flatnonzero(ratios > max(ratios[worst] / 4, _FAR))[:_CANDIDATES]
-        parts = (self._part_at(rows.index, rows.places[suspects[i]], rows.cut.box) for i in (worst, *bad))
-        return min(parts, key=lambda part: self._split.cost(part).work // self._tiling.part_cost.work)
+        return int(min(suspects[[worst, *bad]], key=parts_of_work))
+
+    def _fails_by_recent_tokens(self, rows: Rows, row: int) -> bool:
+        box = tuple(slice(x, x + 1) for x in self._split.cell(rows.index, self._element(rows.index, rows.places[row])))
+        if not (runs := list(self._split.recent(box))):
+            return False
+        (cut, parts), name = self._drawn_on(box), rows.target.name
+        own = rows.within(cut, parts)
+        errors, least = rows.errors[own], rows.limits(self._sample.estimates[name])[own]
+        recents = (Parts(self._subject, self._tiling, [run]) for run in runs)
+        if (limits := hopeless_limits(parts, recents, name, errors, least, self._most_draws)) is None:
+            return False
+        rows.drawn(own, limits)
+        worst = rows.worst(own, limits)
+        self._faults[rows.index] = Fault("worst-row", cut.call, parts, worst.ratio, worst)
+        return True
 
     def _redraw(self, rows: Rows, box: Box) -> None:
         """Judge these rows as the call of their own that they are. No limit is narrower than the sample gives."""
         cut, parts = self._drawn_on(box)
         estimate, position = self._sample.estimates[rows.target.name], parts.position(rows.target.name)
-        target = parts.targets[position]
-        assert target.starts is not None
-        own = rows.among(cut.places(rows.index, target.starts))
+        target, own = parts.targets[position], rows.within(cut, parts)
         errors, least = rows.errors[own], rows.limits(estimate)[own]
 
         def against(budgets: list[Budget]) -> tuple[tuple[Array, dict[str, float]], float]:
@@ -154,14 +177,10 @@ class Sweep:
 
     def _fails_at_the_start(self, index: int) -> bool:
         """Whether the first part has the whole's bias too, beyond its own budget. In a recurrence it costs least."""
-        summary, cost = self._summary(index), self._split.cost
+        summary = self._summary(index)
         if index or abs(summary.gain) <= summary.gain_limit:  # The start has none of a final state.
             return False
-        first = self._part_at(index, 0, self._blocks[0])
-        last = self._part_at(index, math.prod(self._specs[index].shape) - 1, self._blocks[-1])
-        if cost(first).work > _CHEAP * cost(last).work:
-            return False
-        cut, parts = self._drawn_on(first)
+        cut, parts = self._drawn_on(self._part_at(index, 0, self._blocks[0]))
         position = parts.position(summary.name)
         own = parts.targets[position].errors(flat([cut.outputs[index]])).gain * np.sign(summary.gain)
         shared = min(own, abs(summary.gain))
@@ -170,7 +189,8 @@ class Sweep:
             limit = max(budgets[position].gain, summary.gain_limit)
             return limit, shared / limit
 
-        if shared <= (limit := parts.settle(against, self._most_draws, enough=1.0)):
+        limit = parts.settle(against, self._most_draws, enough=1.0, most_rounds=constants.BIAS_ROUNDS)
+        if shared <= limit:
             return False
         self._gain_limits[index] = limit
         self._faults[index] = Fault("bias", cut.call, parts, abs(summary.gain) / limit)

@@ -39,7 +39,10 @@ class Draw:
 
     def integers(self, *shape: int, low: int, high: int) -> Array:
         """From low to high, both included."""
-        return (self._words(*shape) % np.uint64(high - low + 1)).astype(np.int64) + low
+        words, count = self._words(*shape), np.uint64(high - low + 1)
+        # NumPy divides by one number several times as fast as it takes a remainder.
+        words -= words // count * count
+        return words.view(np.int64) + low
 
     def signs(self, *shape: int) -> Array:
         return 2.0 * self.integers(*shape, low=0, high=1) - 1

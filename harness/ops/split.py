@@ -1,7 +1,7 @@
 """How a call splits into smaller calls, each of which has part of its answer."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Mapping
+from collections.abc import Callable, Iterator, Mapping
 from math import prod
 from typing import TYPE_CHECKING, Any, NamedTuple
 
@@ -16,6 +16,8 @@ if TYPE_CHECKING:
 Box = tuple[slice, ...]
 #: A NumPy index into one output, with an entry for every axis. The last is a slice.
 Region = tuple[Any, ...]
+#: The outputs of a box, in an arithmetic and a form.
+Run = Callable[[Arithmetic, str | None], Outputs]
 
 #: Widening one number, or taking it through a few elementwise steps, takes as long as this many multiply-adds.
 TOUCH = 50
@@ -83,6 +85,10 @@ class Split:
     def reference(self, ar: Arithmetic, box: Box, call: Call, form: str | None = None) -> Outputs:
         """The outputs of a box. `call` is its cut, as the op has interpreted it."""
         return self.op.reference(ar, call, self.conventions, form)
+
+    def recent(self, box: Box) -> Iterator[Run]:
+        """Where a box depends on all that came before it: its outputs from ever more of the latest part alone."""
+        return iter(())
 
     def exact(self, box: Box, call: Call) -> Outputs:
         """The same in float64, where an op has a cheaper way. Boxes mostly come in order, the last axis fastest."""
