@@ -8,7 +8,9 @@ import pytest
 
 import goldref
 from goldref.conformance.delta_rule.blocks import HeadsAndTokens
+from goldref.conformance.recurrence import Recurrence
 from goldref.declare import declare
+from goldref.judge.constants import FIRST_DRAWS
 from goldref.judge.tiling import Tiling
 from goldref.judge.trial import examine_call, judge
 from goldref.judge.verdict import Verdict
@@ -125,6 +127,38 @@ def test_a_recurrences_bias_is_confirmed_on_its_first_tokens(monkeypatch):
     with in_blocks(held=Tiling(subject.op, call, {}).cost.held / 5, work=1):
         assert examine_call(subject, call, (out * 1.003, state)).result().check == "bias"
     assert max(ends) <= 256
+
+
+def long_recurrence(name, dtype, **sizes):
+    subject = declared(next(x for x in IN_NUMPY if x.op == name))
+    return subject, subject.op.case_named("x-plain").resized(B=1, T=1300, **sizes).build(dtype, 0)
+
+
+@pytest.mark.parametrize("name", ["delta_rule", "kda", "gdn_layer"])
+def test_a_gross_error_in_a_late_token_is_confirmed_on_recent_ones(name, monkeypatch):
+    subject, call = long_recurrence(name, "float32", Hk=1, Hv=1, K=4, V=4)
+    (out, *states), forms, reference = subject.run(call), set(), Recurrence.reference
+
+    def noted(self, ar, box, call, form=None):
+        forms.add(form)
+        return reference(self, ar, box, call, form)
+
+    monkeypatch.setattr(Recurrence, "reference", noted)
+    out[0, 1201].flat[1] += np.abs(out).max()
+    result = in_several_blocks(subject, call, (out, *states))
+    assert (result.verdict, "[0, 1201, " in result.message) == (Verdict.FAIL, True)
+    assert forms == {None, *subject.op.forms[:FIRST_DRAWS]}
+
+
+def test_rounding_that_outlasts_an_overwritten_value_fails_no_late_token():
+    """The huge value is gone by the next token, but its rounding lies where only one late query looks."""
+    subject, call = long_recurrence("delta_rule", "float32", Hk=1, Hv=1, K=8, V=8)
+    q, k, v = map(call.wide, "qkv")
+    q[..., 4:] = k[..., 4:] = 0
+    k[0, 10:14, 0], v[0, 10], v[0, 11:14] = [0, 0, 0, 0, 0.6, 0.8, 0, 0], 1e6 * v[0, 10], 0
+    q[0, 1201, 0, 4], beta = 1, np.ones(call["beta"].shape)
+    call = call.with_(q=q, k=k, v=v, g=0 * beta, beta=beta)
+    assert in_several_blocks(subject, call).verdict is Verdict.PASS
 
 
 def test_a_row_that_is_unlike_the_sample_gets_a_budget_of_its_own():
