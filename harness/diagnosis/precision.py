@@ -10,7 +10,7 @@ from goldref.diagnosis.advice import precision_words
 from goldref.diagnosis.bits import kept_in_words, narrow_operands, truncated_sums
 from goldref.diagnosis.context import Cause, DiagnosisContext, Failure, claiming, varied
 from goldref.diagnosis.noise import is_noise
-from goldref.diagnosis.precision_fit import Fit, Sample, best_fits
+from goldref.diagnosis.precision_fit import Fit, Sample, best_fits, is_contradicted
 from goldref.judge.verdict import BUDGET_CHECKS, Verdict
 from goldref.reference.precision import PRESETS, Precision
 
@@ -118,7 +118,8 @@ def precision(context: DiagnosisContext, failure: Failure) -> Cause | None:
     may_be_noise = not is_biased and (noisy or not votes or failure.result.check in ("exact", "bias"))
     probed, sizes = _probed(context, failure) if may_be_noise or may_be_cut else ("", [])
     fits = best_fits(context, sample, noisy=may_be_noise or bool(probed)) if sample else []
-    fits = [fit for fit in fits if noisy or probed or fit.is_exact or _is_consistent(fit, sample)]
+    if not (noisy or probed):
+        fits = [x for x in fits if x.is_exact or (_is_consistent(x, sample) and not is_contradicted(failure, x))]
     if probed:  # A measurement outranks a likeness.
         fits = [x for x in fits if x.is_exact or not (x.site or x.precision.accumulator != "float32")]
     reruns = [failure, *varied(related, _RERUNS - 1)]

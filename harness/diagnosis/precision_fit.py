@@ -10,6 +10,7 @@ import numpy as np
 from goldref.diagnosis.context import DiagnosisContext, Failure
 from goldref.diagnosis.noise import correlation
 from goldref.judge.comparison import Comparison
+from goldref.ops.call import Call
 from goldref.reference.admitted import SplitKArithmetic, TensorCoreArithmetic
 from goldref.reference.formats import FORMATS, Array
 from goldref.reference.precision import OUTPUT, PRESETS, Precision, Site
@@ -24,6 +25,8 @@ _FEWEST_ELEMENTS, _SAME_SIZE = 16, 1.5
 #: A row with this share of an error's length decides its correlations, so a likeness must hold on so many more inputs.
 _DOMINANT, _REDRAWS = 0.5, 4
 _LONG = 64
+#: A model that is so many times over the budget of a case that the kernel passes does not describe the kernel there.
+_REFUTED = 32.0
 #: With more sites than this, only so many of the likeliest are fitted.
 _MOST_SITES = 8
 #: How split-K products are sliced: into so many parts, or into parts of a length if negative.
@@ -108,10 +111,12 @@ class Sample(NamedTuple):
 
     failure: Failure
     seen: Comparison
+    #: The call that it is of, if not the failure's own.
+    call: Call | None = None
 
     def modelled(self, fit: Fit, draw: int | None) -> Array:
         """What a kernel of that precision would get wrong in this output."""
-        subject, call = self.failure.context.subject, self.failure.call
+        subject, call = self.failure.context.subject, self.call or self.failure.call
         self.failure.context.limit.check()
         precision = Precision.of([subject.precision, fit.precision])
         ar: RoundedArithmetic = RoundedArithmetic(precision, call.dtype, draw)
@@ -133,15 +138,27 @@ class Sample(NamedTuple):
 
     def likeness(self, modelled: Array) -> float:
         """How well its errors follow the kernel's, element by element."""
-        observed, exact = self.seen.target.difference(self.seen.output), self.seen.target.values
-        if np.linalg.norm(observed - modelled) < _SAME_LENGTH * np.linalg.norm(observed):
+        observed = self.seen.target.difference(self.seen.output)
+        if self._is_copy(modelled):
             return 1.0
         if np.count_nonzero(observed) < _FEWEST_ELEMENTS or abs(self.excess(modelled)) > _SAME_SIZE:
             return 0.0
+        return self._correlation(observed, modelled)
+
+    def _is_copy(self, modelled: Array) -> bool:
+        observed = self.seen.target.difference(self.seen.output)
+        return bool(np.linalg.norm(observed - modelled) < _SAME_LENGTH * np.linalg.norm(observed))
+
+    def _correlation(self, *errors: Array) -> float:
+        exact = self.seen.target.values
         # A smooth error, such as a stray factor, correlates with any bias; only a residue of noise is evidence.
         # A few rows' factors agree by chance, too.
         axis = -1 if self.seen.errors.rows.size < _FEWEST_ELEMENTS and exact.shape[-1] > 2 else None
-        return correlation(*(_without_gain(x, exact, axis) for x in (observed, modelled)))
+        return correlation(*(_without_gain(x, exact, axis) for x in errors))
+
+    def is_one_wrong_number(self, fit: Fit, modelled: Array) -> bool:
+        """Whether the likeness shows only that the same total is off, such as a norm: any other rounding has it too."""
+        return not self._is_copy(modelled) and abs(self._correlation(modelled, self.modelled(fit, 0))) > _SAME_ERRORS
 
     def is_chance(self, fit: Fit) -> bool:
         """Whether other random inputs lose the likeness, which often comes by luck where few rows have the error."""
@@ -232,13 +249,15 @@ def _roundings(context: DiagnosisContext, sample: Sample) -> Iterator[Fit]:
 
 def best_fits(context: DiagnosisContext, samples: Sequence[Sample], *, noisy: bool) -> list[Fit]:
     """The precisions that might explain these failures, the closest first."""
-    fits = []
-    for fit in (*_accumulators(context), *(_roundings(context, samples[0]) if noisy else ())):
+    fits, stalls = [], list(_accumulators(context))
+    for fit in (*stalls, *(_roundings(context, samples[0]) if noisy else ())):
         misses: list[float] = []
         likeness = 0.0
         for sample in samples:
             plain = sample.modelled(fit, None)
-            if (alike := sample.likeness(plain)) > max(likeness, _SAME_ERRORS) and sample.is_chance(fit):
+            if (alike := sample.likeness(plain)) > max(likeness, _SAME_ERRORS) and (
+                (fit in stalls and sample.is_one_wrong_number(fit, plain)) or sample.is_chance(fit)
+            ):
                 alike = 0.0
             likeness = max(likeness, alike)
             misses.append(min(abs(sample.excess(plain)), 6.0))
@@ -249,6 +268,14 @@ def best_fits(context: DiagnosisContext, samples: Sequence[Sample], *, noisy: bo
         else:
             fits.append(fit._replace(mismatch=sum(misses) / len(misses), likeness=likeness))
     return sorted(fits, key=lambda fit: fit.cost)
+
+
+def is_contradicted(failure: Failure, fit: Fit) -> bool:
+    """Whether a kernel of that precision would be far over the budget of a plain case that this one passes."""
+    context = failure.context
+    calls = (case.build(context.dtype, context.seed) for case in context.passed("ordinary")[:2])
+    passes = (Sample(failure, seen, call) for call in calls if (seen := context.worst(call)))
+    return any(np.linalg.norm(x.modelled(fit, None)) > _REFUTED * x.seen.budget.total for x in passes)
 
 
 def _without_gain(error: Array, exact: Array, axis: int | None) -> Array:

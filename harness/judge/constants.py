@@ -45,7 +45,7 @@ SAMPLE_DRAWS = 12
 ROW_PIECE = 64
 #: A row is drawn again when its error passes NEAR of the limit that this quantile of the sample's rows would give it.
 NEAR, SCREENING_QUANTILE = 0.8, 0.25
-#: A bias of the whole call that one part has too fails after so many rounds. It is one number, and not the worst of many.
+#: A bias of the whole call that one part has too fails after so many rounds. It is one number, not the worst of many.
 BIAS_ROUNDS = 3
 #: A recurrence has forgotten the earlier tokens once all that they add to a row is within this share of its error.
 FORGOTTEN = 1 / 4

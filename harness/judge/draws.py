@@ -18,6 +18,8 @@ from goldref.reference.formats import Array
 from goldref.reference.precision import Role, Site
 
 Found = TypeVar("Found")
+#: Raises once a diagnosis is out of time. With a narrow accumulator, the draws of one long sum take minutes.
+CheckTime = Callable[[], None] | None
 
 #: HOPELESS, by draws, for a comparison that is cut short anyway because it is no verdict on the kernel.
 _HOPELESS_IN_HASTE: list[tuple[float, float]] = [(1, 64.0), (2, 16.0), (4, 4.0)]
@@ -80,6 +82,7 @@ class Draws(ABC):
         most_draws: int,
         enough: float = COMFORTABLE,
         most_rounds: float = math.inf,
+        check_time: CheckTime = None,
     ) -> Found:
         """Draw until the ratio that `against` finds is small `enough`, or hopeless. Returns what else it found."""
         round_size = max(len(self._forms), ROUND)
@@ -89,6 +92,8 @@ class Draws(ABC):
             first, hopeless = FIRST_DRAWS, [(rounds * round_size, far) for rounds, far in steps]
         later_draws = 0
         for draws in range(1, most_draws + 1):
+            if check_time:
+                check_time()
             found, ratio = against(budgets := self.budgets(draws, later_draws))
             if draws < first and not (ratio <= enough and self._are_narrow(budgets)):
                 continue

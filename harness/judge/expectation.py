@@ -11,7 +11,7 @@ from goldref.judge.budget import Budget, Errors, Target
 from goldref.judge.cache import disk_cache
 from goldref.judge.comparison import Comparison
 from goldref.judge.constants import DRAWS as DRAWS
-from goldref.judge.draws import Draws
+from goldref.judge.draws import CheckTime, Draws
 from goldref.judge.many_rows import ManyRows
 from goldref.judge.subject import Subject
 from goldref.judge.tiling import Tiling
@@ -78,23 +78,21 @@ class Expectation(Draws):
         outputs: Outputs,
         most_draws: int = DRAWS,
         only: str | None = None,
-        check_time: Callable[[], None] | None = None,
+        check_time: CheckTime = None,
     ) -> list[Comparison]:
         """Measure float64 `outputs`, or `only` the one of that name, drawing until the verdict is settled."""
         most_draws = DRAWS if any(map(_has_lucky_rows, self.targets)) else most_draws
         named = self._named(outputs)
         measured = [(target, named[target.name], target.errors(named[target.name])) for target in self.targets]
-        if self._many_rows and (budget := self._many_rows.budget_that_passes(measured[0][2], most_draws)):
+        if self._many_rows and (budget := self._many_rows.budget_that_passes(measured[0][2], most_draws, check_time)):
             return [Comparison(*measured[0], budget)]
 
         def against(budgets: list[Budget]) -> tuple[list[Comparison], float]:
-            if check_time:  # With a narrow accumulator, the draws of one long sum take minutes.
-                check_time()
             found = [Comparison(*x, budget) for x, budget in zip(measured, budgets, strict=True)]
             found = [comparison for comparison in found if only in (None, comparison.target.name)]
             return found, max((comparison.ratio for comparison in found if not comparison.is_vacuous), default=0.0)
 
-        comparisons = self.settle(against, most_draws)
+        comparisons = self.settle(against, most_draws, check_time=check_time)
         self._store()
         return comparisons
 

@@ -12,7 +12,7 @@ import numpy as np
 
 from goldref.judge import constants
 from goldref.judge.budget import Budget, Errors, Target
-from goldref.judge.draws import Draws
+from goldref.judge.draws import CheckTime, Draws
 from goldref.judge.subject import Subject
 from goldref.ops.call import Call
 from goldref.reference.arithmetic import Arithmetic
@@ -62,14 +62,15 @@ class ManyRows:
         places = (np.arange(count) + np.random.default_rng(0).random(count)) * len(live) // count
         return _Picked(self._subject, self._pick, self._target, live[np.unique(places.astype(int))])
 
-    def budget_that_passes(self, errors: Errors, most_draws: int) -> Budget | None:
+    def budget_that_passes(self, errors: Errors, most_draws: int, check_time: CheckTime) -> Budget | None:
         """None if there may be a fault. Draws on the whole call must then decide."""
         if self._latest[0] != (key := (errors.rows.tobytes(), errors.gain, most_draws)):
-            budget = self._from_sample(errors, most_draws) if self._target.length and np.isfinite(errors.gain) else None
-            self._latest = key, budget and self._with_doubtful_rows(budget, errors, most_draws)
+            is_measured = self._target.length and np.isfinite(errors.gain)
+            budget = self._from_sample(errors, most_draws, check_time) if is_measured else None
+            self._latest = key, budget and self._with_doubtful_rows(budget, errors, most_draws, check_time)
         return self._latest[1]
 
-    def _from_sample(self, errors: Errors, most_draws: int) -> Budget | None:
+    def _from_sample(self, errors: Errors, most_draws: int, check_time: CheckTime) -> Budget | None:
         target, (part,) = self._target, self._sample.targets
         floor, live = target.floor(), part.row_lengths > 0
         growth, total = floor.total / part.floor().total, errors.total
@@ -84,7 +85,7 @@ class ManyRows:
             ratio = max(max(sampled, total / growth) / budget.total, abs(errors.gain) / budget.gain)
             return (budget, ratio), ratio
 
-        budget, ratio = self._sample.settle(against, most_draws)
+        budget, ratio = self._sample.settle(against, most_draws, check_time=check_time)
         if ratio > 1 or budget.accepts_zeros(part):
             return None
         # A budget gives no row less than a typical row's share, so the least share that it gives is that one.
@@ -92,7 +93,9 @@ class ManyRows:
         rows = np.maximum(constants.MARGIN * floor.rows, typical * target.row_lengths)
         return Budget(budget.total * growth, rows, budget.gain)
 
-    def _with_doubtful_rows(self, budget: Budget, errors: Errors, most_draws: int) -> Budget | None:
+    def _with_doubtful_rows(
+        self, budget: Budget, errors: Errors, most_draws: int, check_time: CheckTime
+    ) -> Budget | None:
         """Widens the limits of `budget` in place."""
         limits = budget.rows
 
@@ -108,6 +111,6 @@ class ManyRows:
                     picked.keep(left > constants.COMFORTABLE)
                 return worst, worst
 
-            if picked.settle(against, most_draws) > 1:
+            if picked.settle(against, most_draws, check_time=check_time) > 1:
                 return None
         return budget if np.isfinite(limits).all() and not budget.accepts_zeros(self._target) else None

@@ -61,13 +61,14 @@ class Parts(Draws):
     is_patient = True
 
     def __init__(self, subject: Subject, tiling: Tiling, runs: Sequence[Run]) -> None:
-        self._runs = runs
+        self._runs, self._check_time = runs, subject.executor.check_time
         targets = targets_of(subject, tiling, [run(Arithmetic(), None) for run in runs])
         self._names = [target.name for target in targets]
         # A box may have none of an output, such as the final state.
         super().__init__(subject, tiling.split.call, [target for target in targets if target.exact.size])
 
     def _measured(self, ar: Arithmetic, form: str | None = None) -> dict[str, Array]:
+        self._check_time()
         return dict(zip(self._names, map(flat, zip(*(run(ar, form) for run in self._runs), strict=True)), strict=True))
 
     def position(self, name: str) -> int:

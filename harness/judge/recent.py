@@ -18,9 +18,9 @@ def hopeless_limits(
 ) -> Array | None:
     """The limits of these rows if one is hopelessly over, and None if only full draws on `whole` can tell.
 
-    `recents` are the same rows, from ever more of the latest tokens alone. All that the tokens before those add to a row
-    is taken off its error, since rounding them cannot cost more. Rounding may outlast what was rounded, as when a huge
-    value is overwritten, so the first draws are made on every token too.
+    `recents` are the same rows, from ever more of the latest tokens alone. All that earlier tokens add to a row is
+    taken off its error, since rounding them should cost no more. But rounding may outlast what was rounded, as when a
+    huge value is overwritten, so the first draws are made on every token too.
     """
     position, worst = whole.position(name), np.argmax(errors / least)
     for recent in recents:

@@ -79,6 +79,7 @@ class Sweep:
 
     def _visit(self, number: int, box: Box, *, thorough: bool) -> bool:
         """Whether every row of the block is settled."""
+        self._subject.executor.check_time()
         cut, is_settled, drawn = self._cut(box), True, {}
         targets = targets_of(self._subject, self._tiling, [self._split.exact(box, cut.call)])
         for index, spec in self._specs.items():

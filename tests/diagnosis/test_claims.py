@@ -2,6 +2,7 @@
 
 import itertools
 import re
+from contextlib import nullcontext
 
 import numpy as np
 import pytest
@@ -11,14 +12,17 @@ from goldref.cli import main
 from goldref.declare import declare
 from goldref.diagnosis import time_limit
 from goldref.diagnosis.context import DiagnosisContext
+from goldref.judge.trial import examine_call
 from goldref.kernels.cpu.matmul import matmul
 
+from ..large.forcing import in_blocks
 from ..subjects.faults import delta_rule as delta_rule_faults
 from ..subjects.faults import gated_activation as gated_faults
 from ..subjects.faults import kda as kda_faults
 from ..subjects.faults import matmul as matmul_faults
 from ..subjects.faults import moe as moe_faults
 from ..subjects.faults import norms as norm_faults
+from ..subjects.faults import polar_express as polar_faults
 from ..subjects.faults import rope as rope_faults
 from ..subjects.faults import scaled_matmul as scaled_faults
 from ..subjects.faults import sdpa as sdpa_faults
@@ -273,6 +277,20 @@ def test_time_can_run_out_between_two_draws(monkeypatch):
     context = DiagnosisContext(declare("matmul", lambda a, b: 1.001 * matmul(a, b)), "float32", 0).within(2)
     with pytest.raises(time_limit.OutOfTimeError):
         context.judge(context.plain, most_draws=48)
+
+
+@pytest.mark.parametrize("way", [nullcontext, in_blocks])
+def test_the_time_limit_reaches_the_draws_on_many_rows_and_on_blocks(way):
+    context = DiagnosisContext(declare("matmul", matmul), "float32", 0).within(1e-9)
+    call = context.plain.resized(M=9000, N=2, K=3).build("float32", 0)
+    with way(), pytest.raises(time_limit.OutOfTimeError):
+        examine_call(context.subject, call, (matmul(*call.arrays.values()),))
+
+
+def test_a_norm_that_ends_early_is_not_taken_for_a_sum_that_stalls():
+    """Any wrong norm gives errors of the same pattern, and float16 stalls at much the same length."""
+    first = goldref.check("polar_express", polar_faults.NormStopsAt4096Elements()).diagnoses[0]
+    assert (first.kind, "M * N > 4096" in first.text) == ("shape", True)
 
 
 def test_weights_that_reach_the_wrong_experts_are_named():
