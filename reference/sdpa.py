@@ -92,7 +92,7 @@ def sdpa(
         scores = ar.store(SCORES, cap * ar.tanh(ar.store(EXPONENT, scores / cap)))
     if mask is not None and mask.dtype != bool:
         scores = ar.store(SCORES, scores + ar.lift(mask))
-    empty = np.zeros((), bool)
+    empty: Array = np.zeros((), bool)
     if not visible.all():
         empty = ~visible.any(axis=-1, keepdims=True)
         # Equal scores keep an empty row's arithmetic finite, and give the mean of V where that is the convention.
