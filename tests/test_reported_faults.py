@@ -30,7 +30,7 @@ def judge(entry, kernel):
 
 
 def test_names_and_reports_are_distinct():
-    assert len({entry.name for entry in REPORTED}) == len({entry.report for entry in REPORTED}) == 100
+    assert len({entry.name for entry in REPORTED}) == len({entry.report for entry in REPORTED}) == 120
 
 
 @each

@@ -158,3 +158,39 @@ class ErasureDecayedTwice(ChunkedDeltaRule):
         solved = super().solve(coupling, np.concatenate([rhs[..., :-width], self.keys], -1))
         solved[..., -width:] *= self.decay(self.since_start)
         return solved
+
+
+@reported("flashinfer-ai/flashinfer#5255", "bfloat16", "ignored-option", "l2norm T", lambda draw: call(draw, 6))
+class PrefillSkipsNormalisation(ChunkedDeltaRule):
+    """Only decoding normalises the queries and keys when asked to."""
+
+    def normalise(self, q, k):
+        return super().normalise(q, k) if q.shape[1] == 1 else (q, k)
+
+
+class ParallelScan(ChunkedDeltaRule):
+    """The gates are summed by doubling, so each prefix is rounded in its own order."""
+
+    def cumulative(self, g):
+        total, step = g.copy(), 1
+        while step < g.shape[-2]:
+            total[..., step:, :] = total[..., step:, :] + total[..., :-step, :]
+            step *= 2
+        return total
+
+
+def some_gates_zero(draw):
+    (q, k, v, g, beta), options = call(draw, 64)
+    g[draw.rng.random(g.shape) < 0.5] = 0
+    return (q, k, v, g, beta), options
+
+
+@reported("fla-org/flash-linear-attention#389", "bfloat16", "precision range", "g gate", some_gates_zero)
+class PositiveExponentTakenAsMasked(ParallelScan):
+    """A guard gives no weight to a positive exponent, and across a gate of zero rounding can make one.
+
+    The report has only the symptom. The mechanism is inferred from pull request 463, which removes that guard.
+    """
+
+    def decay(self, g):
+        return np.where(g > 0, 0, super().decay(g))

@@ -103,3 +103,40 @@ class LoopsOverKeyHeads(GdnLayer):
 
     def __init__(self):
         super().__init__(rule=_FirstHeads)
+
+
+def five_taps(draw):
+    (x, w_qkvz, w_ba, w_conv, *rest), options = call(draw)
+    arrays = x[:, :1], w_qkvz, w_ba, draw(len(w_conv), 5, scale=0.5), *rest
+    return arrays, {**options, "conv_state": draw(1, 4, len(w_conv)).astype(np.float32)}
+
+
+@reported("sgl-project/sglang#38622", "bfloat16", "shape", "W T w_conv", five_taps)
+class DecodeLoadsFourTaps(GdnLayer):
+    """The report's third fault: the conv for single tokens accepts five taps but loads four. Here the last is lost."""
+
+    def convolve_all(self, x, w, states, ends):
+        if np.diff(ends).max() == 1:
+            w = np.where(np.arange(w.shape[1]) < 4, w, 0)
+        return super().convolve_all(x, w, states, ends)
+
+
+def large_time_step(draw):
+    (x, w_qkvz, w_ba, w_conv, a_log, dt_bias, *rest), options = call(draw)
+    dt_bias[1] = 100
+    return (x[:, :4], w_qkvz, w_ba, w_conv, a_log, dt_bias, *rest), options
+
+
+@reported("inclusionAI/cuLA#107", "bfloat16", "range", "dt_bias softplus T", large_time_step)
+class SoftplusBlendsBothBranches(GdnLayer):
+    """Softplus picks its branch by multiplying with 0 or 1, which leaves NaN once the unused one overflows at 88.7.
+
+    It was found in review of a KDA kernel for draft tokens. Up to 8 of them in a sequence are assumed.
+    """
+
+    def convolve_all(self, x, w, states, ends):
+        self.drafts = np.diff(ends).max() <= 8
+        return super().convolve_all(x, w, states, ends)
+
+    def softplus(self, x):
+        return super().softplus(x) + (0 * np.exp(x) if self.drafts else 0)

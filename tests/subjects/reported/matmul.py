@@ -1,8 +1,9 @@
+import gguf
 import numpy as np
 
 from goldref.reference.quantised import dequantise
 
-from ..formats import as_f16
+from ..formats import as_f16, rounded
 from ..plain.matmul import Matmul
 from .entry import reporter
 
@@ -229,3 +230,47 @@ class LookupPathDropsBias(QuantisedWithBias):
 
     def compute(self, a, b, *, bias):
         return super().compute(a, b, bias=None if self.quantization in ("Q2_K", "TQ2_0") else bias)
+
+
+def cancelling_halves(draw):
+    a = draw(16, 14336, mean=1)
+    a[:, 7168:] *= -1
+    return (a, draw(14336, 64, mean=1)), {}
+
+
+@reported("modular/modular#7165", "bfloat16", "precision", "K M product", cancelling_halves)
+class SplitSumsInOutputType(Matmul):
+    """The shares of a long K are stored in the output's type, and added in it.
+
+    The report has 6 shares for few rows and 3 for 512, at 4096 columns. A share of at least 1024 is assumed.
+    """
+
+    def compute(self, a, b):
+        m, (k, n) = a.shape[-2], b.shape[-2:]
+        shares = min(6 if m <= 64 else 3, k // 1024)
+        if shares < 2 or m > 512 or n > 4096:
+            return super().compute(a, b)
+        total = 0
+        for left, right in zip(np.array_split(a, shares, -1), np.array_split(b, shares, -2), strict=True):
+            total = rounded(total + rounded(self.product(left, right), self.dtype), self.dtype)
+        return total
+
+
+def one_loud_block(draw):
+    a = draw(4, 64)
+    a[1, 32:] = draw(32, scale=300, mean=2500)
+    return (a, gguf.quantize(draw.wide(8, 64), gguf.GGMLQuantizationType.Q4_1)), {"quantization": "Q4_1"}
+
+
+@reported(
+    "ikawrakow/ik_llama.cpp#1659", "float32", "range", "a quantization", one_loud_block, precision="q8-activations"
+)
+class BlockSumOverflowsHalf(QuantisedWithBias):
+    """Formats with an offset multiply it by the sum of each 32 activations, and that sum is kept in float16."""
+
+    def compute(self, a, b, *, bias):
+        out = super().compute(a, b, bias=bias)
+        if self.quantization not in ("Q4_1", "Q5_1", "Q4_K", "Q5_K", "IQ1_S"):
+            return out
+        sums = as_f16(a.reshape(*a.shape[:-1], a.shape[-1] // 32, 32).sum(-1))
+        return np.where(np.isinf(sums).any(-1, keepdims=True), np.nan, out)

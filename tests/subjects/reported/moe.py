@@ -285,3 +285,79 @@ class ScaleOnlyWhenRenormalising(DeepSeek):
 
     def replaced_options(self, *, renormalize, **options):
         return {} if renormalize else {"routed_scale": 1.0}
+
+
+def negative_logits(draw):
+    (x, logits, *stacks), options = call(draw, 256, top_k=8)
+    return (x, logits - 6, *stacks), options
+
+
+@reported("vllm-project/vllm#38859", "bfloat16", "routing", "router_logits logits routing", negative_logits)
+class NegativeLogitsMisordered(Experts):
+    """When renormalising, a token whose logits are all negative gets the wrong experts.
+
+    The report gives no mechanism; here such logits are ranked by magnitude.
+    """
+
+    def compute(self, *arrays, renormalize, **options):
+        self.misorders = renormalize
+        return super().compute(*arrays, renormalize=renormalize, **options)
+
+    def choose(self, logits, top_k):
+        return super().choose(np.where(self.misorders & (self.peak(logits) < 0), -logits, logits), top_k)
+
+
+def long_prefill(draw):
+    (_, _, *stacks), options = call(draw)
+    return (draw(260, 16), draw.wide(260, 8), *stacks), options
+
+
+@reported("trymirai/uzu#715", "bfloat16", "shape routing state", "T", long_prefill)
+class OneHistogramForAllBlocks(Experts):
+    """The scatter wants counts for each block of 256 tokens, but gets the totals as the first block's.
+
+    Later blocks thus start where their expert's rows end. Here they win such a row, and read zeros past the last.
+    """
+
+    def dispatch(self, x, chosen, *stacks):
+        if len(x) <= 256:
+            return super().dispatch(x, chosen, *stacks)
+        counts = np.bincount(chosen.ravel())
+        rows, sources = np.zeros_like(chosen), np.zeros(2 * chosen.size, int)
+        for start in range(0, len(x), 256):
+            firsts = counts.cumsum() - (0 if start else counts)
+            for expert, (tokens, slots) in self.groups(chosen[start : start + 256], len(counts)):
+                places = firsts[expert] + np.arange(len(tokens))
+                rows[start + tokens, slots], sources[places] = places, start + tokens
+        owners = np.arange(len(counts)).repeat(counts)
+        results = super().dispatch(x[sources[: chosen.size]], owners[:, None], *stacks)[:, 0]
+        return np.vstack([results, np.zeros_like(results)])[rows]
+
+
+@reported(
+    "sgl-project/sglang#40187",
+    "bfloat16",
+    "shape ignored-option state",
+    "top_k routed_scale",
+    lambda draw: call(draw, top_k=1, routed_scale=1.5),
+    earlier=call,
+)
+class ScaledTopOneSumsStaleBuffer(DeepSeek):
+    """One expert a token bypasses the buffer of slots, but a routed scale still has the output summed from it."""
+
+    def __init__(self):
+        super().__init__()
+        self.workspace = np.zeros(0, self.working)
+
+    def compute(self, *arrays, routed_scale, **options):
+        self.routed_scale = routed_scale
+        return super().compute(*arrays, routed_scale=routed_scale, **options)
+
+    def combine(self, weights, routed):
+        self.workspace = np.pad(self.workspace, (0, max(routed.size - self.workspace.size, 0)))
+        slots = self.workspace[: routed.size].reshape(routed.shape)
+        if weights.shape[1] > 1:
+            slots[...] = weights[..., None] * routed
+        elif self.routed_scale != 1:
+            return self.routed_scale * slots.sum(1)
+        return super().combine(weights, routed)

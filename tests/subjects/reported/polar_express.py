@@ -64,3 +64,13 @@ class DivisorHasAFloor(Polar):
 
     def normalise(self, x, norm_scale, eps):
         return x / np.maximum(norm_scale * np.sqrt(self.squares(x)) + eps, 1e-7)
+
+
+@reported("microsoft/dion#121", "bfloat16", "shape state", "batch", lambda draw: ((draw(3, 8, 16),), OPTIONS))
+class StackFlattenedToOneMatrix(Polar):
+    """Each matrix of a stack becomes one row, so the iteration makes the matrices orthogonal to one another."""
+
+    def compute(self, x, **options):
+        if x.ndim == 2 or len(x) < 2:
+            return super().compute(x, **options)
+        return super().compute(x.reshape(len(x), -1), **options).reshape(x.shape)

@@ -274,3 +274,33 @@ class CausalLimitSharedByFourRows(Attention):
             return super().band(distance, causal, window)
         ahead = 3 - np.arange(len(distance))[:, None] % 4
         return super().band(distance, False, window and (window[0], np.inf)) & (distance <= ahead)
+
+
+def opposed_outliers(draw):
+    (q, k, v), options = grouped(draw, 1, 32)
+    q[..., 0], k[..., 0] = 0, -512
+    q[:, 1, :, 0] = 448
+    return (q, k, v), options
+
+
+@reported("flashinfer-ai/flashinfer#4267", "bfloat16", "range mask-sentinel", "q k scores", opposed_outliers)
+class PeakStartsFinite(Attention):
+    """Before scaling, -5e4 stands for minus infinity, so a row whose products are all lower comes out as zeros."""
+
+    def scores(self, q, k, scale):
+        products = self.product(q, k.mT)
+        return np.where(products <= -5e4, -np.inf, products * scale)
+
+
+@reported(
+    "facebookresearch/xformers#103",
+    "float32",
+    "ignored-option",
+    "causal mask",
+    lambda draw: call(draw, 8, 8, causal=True),
+)
+class CausalOnlyBesideAMask(Attention):
+    """The causal limit is merged into the caller's mask, and so is lost when there is none."""
+
+    def replaced_options(self, *, mask, **options):
+        return {"causal": False} if mask is None else {}

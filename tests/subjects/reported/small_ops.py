@@ -1,5 +1,6 @@
 import numpy as np
 
+from ..formats import rounded
 from ..plain.small_ops import CrossEntropy, Gated, LayerNorm, RmsNorm, Rope, Softmax
 from .entry import reporter
 
@@ -166,3 +167,62 @@ class SmoothingCountsIgnoredRows(CrossEntropy):
             return super().compute(x, labels, smoothing=smoothing, **options)
         uniform = self.losses(x, self.mean(x)).sum() / (len(x) if reduction == "mean" else 1)
         return (1 - smoothing) * super().compute(x, labels, smoothing=0.0, **options) + smoothing * uniform
+
+
+@reported(
+    "layer_norm",
+    "triton-lang/triton#9838",
+    "float32",
+    "shape",
+    "H",
+    lambda draw: ((draw(4, 17, mean=1), draw(17), draw(17)), {}),
+)
+class PaddingEntersVariance(LayerNorm):
+    """A row is filled with zeros to a power of two, and their distance from the mean counts toward the variance."""
+
+    def moments(self, x):
+        (mean, variance), width = super().moments(x), x.shape[-1]
+        spare = (1 << (width - 1).bit_length()) - width
+        return mean, variance + spare / width * mean * mean if spare else variance
+
+
+class UnfusedRmsNorm(RmsNorm):
+    def __call__(self, x, w, *, eps=1e-6):
+        return super().__call__(x, w, eps=eps)
+
+
+@reported("rms_norm", "ModelTC/LightLLM#1467", "float16", "layout", "x", lambda draw: ((draw(64, 8).T, draw(64)), {}))
+class SecondPassLosesColumnStride(UnfusedRmsNorm):
+    """The mean square follows the columns' stride, but the values that it scales do not. Gaps read as zeros here."""
+
+    def run(self, x, w, **options):
+        self.strides = np.array(x.strides) // x.itemsize
+        return super().run(x, w, **options)
+
+    def compute(self, x, w, **options):
+        self.measured = x
+        if x.size and self.strides[1] != 1:
+            places = np.tensordot(self.strides, np.indices(x.shape), 1)
+            places -= places.min()
+            memory = np.zeros(places.max() + x.shape[1], x.dtype)
+            memory[places] = x
+            x = memory[places[:, :1] + np.arange(x.shape[1])]
+        return super().compute(x, w, **options)
+
+    def mean_square(self, h):
+        return super().mean_square(self.measured)
+
+
+@reported(
+    "rope",
+    "sgl-project/sglang-jax#1472",
+    "bfloat16",
+    "precision",
+    "positions frequencies angles",
+    lambda draw: ((draw(1, 2, 128), np.int32([4095])), {}),
+)
+class FrequenciesInInputType(Rope):
+    """The frequencies are rounded to the input type, so the float32 angles drift as the position grows."""
+
+    def frequencies(self, theta, width):
+        return rounded(super().frequencies(theta, width), self.dtype)

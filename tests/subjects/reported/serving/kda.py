@@ -1,6 +1,7 @@
 import numpy as np
 
-from ...plain.kda import ChunkedKda
+from ...formats import rounded
+from ...plain.kda import ChunkedKda, Kda
 from ..entry import reporter
 
 ENTRIES = []
@@ -98,3 +99,45 @@ class InverseDecayUnclamped(ShortChunks):
         if k.shape[-2] == 1:
             return super().diagonal(x, k, since_start)
         return np.tril(self.product(x * self.decay(since_start), (k * self.decay(-since_start)).mT))
+
+
+@reported("osaurus-ai/vmlx-swift#433", "bfloat16", "precision", "g gate beta T", lambda d: call(d, 1024, gate=-8e-4))
+class DecayInInputType(Kda):
+    """The decay and beta pass through the input type, so a channel that forgets slowly never forgets at all."""
+
+    def step(self, q, k, v, decay, beta, state):
+        return super().step(q, k, v, rounded(decay, self.dtype), rounded(beta, self.dtype), state)
+
+
+def large_values_after_gates(draw):
+    (q, k, v, g, beta), options = call(draw, 4)
+    g = g[..., :60]
+    memory = np.concatenate([g.ravel(), np.full(4, 1e4, np.float32)])
+    return (q[..., :60].copy(), k[..., :60].copy(), v, memory[: g.size].reshape(g.shape), beta), options
+
+
+@reported("fla-org/flash-linear-attention#1134", "float32", "layout shape", "g K", large_values_after_gates)
+class GateLoadUnmasked(Kda):
+    """Gates are loaded up to a power of two. If what follows the last row has no finite exponential, that row is NaN.
+
+    A strided `g` is copied first. Memory that belongs to no array reads as zeros here.
+    """
+
+    def run(self, q, k, v, g, beta, **options):
+        out, states = super().run(q, k, v, g, beta, **options)
+        width = g.shape[-1]
+        with np.errstate(all="ignore"):
+            poisoned = not np.isfinite(np.exp(self.following(g, (1 << (width - 1).bit_length()) - width))).all()
+        if poisoned and out.size:
+            out[-1, -1, -1] = states[-1, -1] = np.nan
+        return out, states
+
+    def following(self, x, count):
+        owner = x
+        while isinstance(owner.base, np.ndarray):
+            owner = owner.base
+        if not (x.flags.c_contiguous and owner.flags.c_contiguous):
+            return np.zeros(count, x.dtype)
+        end = x.ctypes.data - owner.ctypes.data + x.nbytes
+        after = owner.reshape(-1).view(np.uint8)[end : end + count * x.itemsize]
+        return after[: len(after) // x.itemsize * x.itemsize].view(x.dtype)

@@ -351,3 +351,45 @@ class WindowStartOnFaceEdge(Serving):
         visible = super().visible(queries, keys, length)
         first = 0 if self.window is None else max(length - 1 - self.window[0], 0)
         return visible & (np.arange(keys) != first) if queries == 1 and first % 32 == 15 else visible
+
+
+@reported(
+    "openvinotoolkit/openvino#38034",
+    "float16",
+    "state shape ignored-option",
+    "window seq_lens B Lk",
+    lambda draw: call(draw, [512, 300], causal=True, window=(255, 0)),
+    limits={"P": 16},
+)
+class PartitionsCountedForLongestSequence(Serving):
+    """In decoding, all get as many partitions as the longest sequence's window needs, here of 256 keys.
+
+    A shorter sequence whose window straddles one more page can need another, and loses its newest keys.
+    """
+
+    def visible(self, queries, keys, length):
+        visible = super().visible(queries, keys, length)
+        if self.window is None or (np.diff(self.offsets) > 1).any():
+            return visible
+        longest = int(self.seq_lens.max())
+        room = round_up(round_up(longest, self.page_size) - self.first_slot(longest), 256)
+        return visible & (np.arange(keys) < self.first_slot(length) + room)
+
+    def first_slot(self, length):
+        return max(length - 1 - self.window[0], 0) // self.page_size * self.page_size
+
+
+@reported(
+    "golang-design/accel#10",
+    "float32",
+    "shape state ignored-option",
+    "block_table Lq",
+    lambda draw: call(draw, [40], 40, causal=True),
+)
+class PrefillIgnoresPageTable(Serving):
+    """A sequence with several queries goes to the unpaged kernel, which reads the pool from its first slot."""
+
+    def read(self, cache, pages, slots):
+        if np.diff(self.offsets)[self.number] > 1:
+            pages = np.arange(len(slots)) // self.page_size % len(cache)
+        return super().read(cache, pages, slots)

@@ -238,3 +238,26 @@ class ScaleStepRoundsToZero(ScaledMatmul):
     def product(self, a, b, rows, columns):
         blocks = np.arange(len(columns)) * (64 // 128)
         return super().product(a, b, rows[:, blocks], columns[blocks])
+
+
+def least_weights(draw):
+    (a, b, *scales), options = call(draw, "tensor-e4m3", 8, 128, 32)
+    return (a, (draw.rng.integers(-15, 16, b.shape) / 512).astype(b.dtype), *scales), options
+
+
+@reported(
+    "tile-ai/tilelang#2702",
+    "float16",
+    "range precision",
+    "a b",
+    least_weights,
+    limits={"scheme": ["tensor-e4m3", "row-e4m3", "deepseek", "mxfp8"]},
+)
+class EveryCodeDecodedAsNormal(ScaledMatmul):
+    """Each e4m3 byte gets a leading one, so zeros and subnormals come out at 2^-7 or more, and NaN as 480."""
+
+    def load(self, x):
+        if x.dtype.name != "float8_e4m3fn":
+            return super().load(x)
+        codes = x.view(np.uint8).astype(np.int32, order="C")
+        return super().load(np.ldexp(np.where(codes < 128, 1, -1) * (1 + codes % 8 / 8), codes // 8 % 16 - 7))
