@@ -4,9 +4,13 @@ from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import replace
 from typing import Any
 
-from goldref.ops.case import Case
+from goldref.ops.case import Case, conforms
 
 Group = Callable[[], Iterable[Case]]
+
+_EXTREME = ("range", "epsilon", "mask-sentinel")
+#: The NaN would take the only row, and leave nothing to compare.
+_POISONED = ("*nan-*",)
 
 
 def on_paths(groups: Sequence[Group], names: Sequence[str], paths: Mapping[str, Mapping[str, Any]]) -> Group:
@@ -22,5 +26,20 @@ def on_paths(groups: Sequence[Group], names: Sequence[str], paths: Mapping[str, 
                 yield replace(
                     moved, name=f"{case.name}-on-{path}", options=options, refitted=True, is_shape_variant=True
                 )
+
+    return crossed
+
+
+def on_one_token(groups: Sequence[Group], axis: str, *, but: Sequence[str] = (), **others: Any) -> Group:
+    """Every case of extreme inputs, `but` those that match, with 1 along `axis`: decoding has kernels of its own."""
+
+    def is_due(case: Case) -> bool:
+        is_single = case.procedure is conforms and "cu_seqlens" not in case.options
+        is_usual = case.tier == "quick" and not case.golden and getattr(case.sizes, axis) > 1
+        return case.kind in _EXTREME and is_single and is_usual and not case.matches([*but, *_POISONED])
+
+    def crossed() -> Iterable[Case]:
+        names = [case.name for group in groups for case in group() if is_due(case)]
+        return on_paths(groups, names, {"one-token": {axis: 1, **others}})()
 
     return crossed

@@ -20,7 +20,7 @@ from goldref.conformance.invariants import (
     view_cases,
     viewed,
 )
-from goldref.conformance.paths import on_paths
+from goldref.conformance.paths import on_one_token, on_paths
 from goldref.ops.case import Case, CaseMaker
 
 _case = CaseMaker("delta_rule", f.normal, f.Sizes())
@@ -209,4 +209,5 @@ GROUPS = (
     *_OWN,
     on_paths(_OWN, _ON_EVERY_PATH, _PATHS),
     on_paths(_OWN, ("moderate-decay", "strong-decay-8"), {"long": {"T": 520, **_NARROW}}),
+    on_one_token(_OWN, "T", but=_ON_EVERY_PATH, **_PATHS["decode"]),
 )

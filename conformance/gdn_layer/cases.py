@@ -20,6 +20,7 @@ from goldref.conformance.invariants import (
     view_cases,
     viewed,
 )
+from goldref.conformance.paths import on_one_token
 from goldref.ops.case import Case, CaseMaker, Family
 
 _case = CaseMaker("gdn_layer", f.normal, f.Sizes())
@@ -138,6 +139,7 @@ def shapes() -> Iterator[Case]:
         yield case(f"edge-{edges.label(sizes)}", tier="full" if index % 2 else "quick", **sizes, **_ONE_HEAD)
     for width in (2, 3, 5):
         yield case(f"edge-W{width}", B=2, T=3, W=width, **f.states())
+        yield case(f"edge-W{width}-decode", W=width, **_DECODE)
     for length in edges.LARGE:
         yield case(f"edge-T{length}", T=length, tier="quick" if length == 257 else "full", **_ONE_HEAD)
 
@@ -162,4 +164,5 @@ def memory() -> Iterator[Case]:
     yield case("row-alone-and-in-batch", procedure=alone_and_together("x"), B=3, T=5)
 
 
-GROUPS = (ordinary, serving, precision, ranges, options, carry, shapes, memory, padding, model_shapes)
+_OWN = (ordinary, serving, precision, ranges, options, carry, shapes, memory, padding, model_shapes)
+GROUPS = (*_OWN, on_one_token([ranges], "T", but=("nearly-shut-gate", "zeroed-padding"), **_DECODE))

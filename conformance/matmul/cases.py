@@ -18,7 +18,7 @@ from goldref.conformance.invariants import (
     viewed,
 )
 from goldref.conformance.matmul import families as f
-from goldref.conformance.paths import on_paths
+from goldref.conformance.paths import on_one_token, on_paths
 from goldref.ops.case import Case, CaseMaker
 
 _case = CaseMaker("matmul", f.normal, f.Sizes())
@@ -188,4 +188,4 @@ _ON_EVERY_PATH = (
     "after-poison",
     "repeated-calls",
 )
-GROUPS = (*_OWN, on_paths(_OWN, _ON_EVERY_PATH, _PATHS))
+GROUPS = (*_OWN, on_paths(_OWN, _ON_EVERY_PATH, _PATHS), on_one_token(_OWN, "M", but=(*_ON_EVERY_PATH, "*-on-prefill")))

@@ -17,7 +17,7 @@ from goldref.conformance.invariants import (
 )
 from goldref.conformance.moe import families as f
 from goldref.conformance.moe import invariants
-from goldref.conformance.paths import on_paths
+from goldref.conformance.paths import on_one_token, on_paths
 from goldref.ops.case import Case, CaseMaker
 
 _case = CaseMaker("moe", f.normal, f.Sizes())
@@ -157,4 +157,4 @@ _ON_EVERY_PATH = (
     "views-one-at-a-time",
     "repeated-calls",
 )
-GROUPS = (*_OWN, on_paths(_OWN, _ON_EVERY_PATH, _PATHS))
+GROUPS = (*_OWN, on_paths(_OWN, _ON_EVERY_PATH, _PATHS), on_one_token(_OWN, "T", but=_ON_EVERY_PATH))

@@ -17,6 +17,7 @@ _QUICK_GELU = 1.702
 #: An expert is crowded at this many times the mean load, if that is more than a few tokens.
 _CROWDED, _FEW = 2, 8
 _MOST_ALONE = 400
+_ANOTHER_ANSWER = 1 / 8
 _MANY_EXPERTS = 64
 
 
@@ -86,6 +87,13 @@ def misread_scaling(call: Call, outputs: Outputs, run: Run) -> Iterator[Experime
         yield Experiment("convention", claim, call.with_(**changes), outputs)
 
 
+def _minds_their_sign(call: Call, run: Run) -> bool:
+    """Whether the same order of experts gives another answer just below zero than just above, where no range ends."""
+    ranks = np.argsort(top_experts(logits := call.wide("router_logits"), logits.shape[-1]), axis=-1)
+    below, above = (run(call.with_(router_logits=top - np.minimum(ranks, 63) / 32))[0] for top in (-1.0, 3.0))
+    return bool(np.linalg.norm(below - above) > _ANOTHER_ANSWER * np.linalg.norm(above))
+
+
 def remedies(call: Call, outputs: Outputs, run: Run) -> Iterator[Experiment]:
     def rerun(kind: str, text: str, changed: Call, variant: str = "") -> Experiment:
         return Experiment(kind, text, changed, run(changed), variant)
@@ -102,6 +110,8 @@ def remedies(call: Call, outputs: Outputs, run: Run) -> Iterator[Experiment]:
         yield rerun("routing", "it is wrong on tied logits, and right once the ties are broken", untied)
     if call.options.get("scoring", "softmax") == "softmax":  # Only a softmax is the same after a shift.
         raised = call.with_(router_logits=logits - ordered[:, :1] + 1)
+        if _minds_their_sign(call, run):
+            yield rerun("routing", "it is wrong on negative logits, however small", raised, "it is right from 1 up")
         yield rerun("range", "it depends on a common shift of the logits", raised, "it is right when they start at 1")
     used, loads = np.unique(top_experts(logits, top_k), return_counts=True)
     is_crowded = loads.max() > max(_CROWDED * loads.sum() / logits.shape[-1], _FEW)

@@ -17,6 +17,7 @@ from goldref.conformance.paged_attention.families import (
 )
 from goldref.conformance.paged_attention.invariants import with_views
 from goldref.conformance.paged_attention.lengths import Sizes
+from goldref.conformance.paths import on_one_token
 from goldref.conformance.sdpa import families as dense
 from goldref.conformance.sdpa.masks import sinks
 from goldref.ops.case import Case, CaseMaker
@@ -170,6 +171,9 @@ def options() -> Iterator[Case]:
     yield case("window-of-fewer-keys-than-splits", B=2, Lq=1, Lk=4099, D=8, window=(4, 0), **_ONE_HEAD)
     for left in (0, 15, 16, 17, 128):
         yield case(f"window-{left}-causal", B=3, Lq=20, Lk=200, D=8, window=(left, 0), causal=True, **_ONE_HEAD)
+    # It fills whole splits of the longest sequence. In the others it starts within a page, and so needs one more.
+    whole: dict[str, Any] = {"B": 5, "Lq": 1, "Lk": 2048, "D": 8, "window": (511, 0), "causal": True}
+    yield case("window-of-whole-splits-decode", _EDGES, **whole, **_ONE_HEAD)
     yield case("window-both-ways-many-tiles", B=2, Lq=400, Lk=500, D=4, window=(100, 350), **_ONE_HEAD)
     # The first key that a query sees is 254 to 257, so a tile of any size up to 256 is empty for only some of them.
     straddling: dict[str, Any] = {"B": 2, "Lq": 4, "Lk": 385, "D": 8, "window": (127, 0), "causal": True}
@@ -217,4 +221,4 @@ def memory() -> Iterator[Case]:
     yield case("repeated-calls-decode", procedure=invariants.follows_its_index, Lq=1, Lk=300, D=8, repeats=6)
 
 
-GROUPS = (ordinary, ragged, edges, numbers, options, memory)
+GROUPS = (ordinary, ragged, edges, numbers, options, memory, on_one_token([numbers, options], "Lq"))

@@ -4,6 +4,7 @@ from types import MappingProxyType
 
 import numpy as np
 
+from goldref.conformance.paths import on_one_token
 from goldref.conformance.scaled_matmul import conventions as storage
 from goldref.conformance.scaled_matmul import families as f
 from goldref.conformance.scaled_matmul.benchmark import BENCHMARK
@@ -46,7 +47,7 @@ class ScaledMatmul(Op):
     has_narrow_operands = True
     conventions = storage.CONVENTIONS
     joint_conventions = ("packing", "b_layout", "scale_layout", "as_bytes")
-    case_groups = (in_every_scheme,)
+    case_groups = (in_every_scheme, on_one_token([in_every_scheme], "M"))
     factors = FACTORS
     misreadings = MISREADINGS
     remedies = REMEDIES

@@ -18,7 +18,7 @@ from goldref.conformance.invariants import (
     view_cases,
     viewed,
 )
-from goldref.conformance.paths import on_paths
+from goldref.conformance.paths import on_one_token, on_paths
 from goldref.conformance.sdpa import families as f
 from goldref.conformance.sdpa import invariants, masks
 from goldref.conformance.sdpa.lse_cases import with_lse
@@ -217,4 +217,4 @@ _ON_EVERY_PATH = (
     "first-blocks-masked",
     "views-one-at-a-time",
 )
-GROUPS = (*_OWN, on_paths(_OWN, _ON_EVERY_PATH, _PATHS), with_lse(_OWN))
+GROUPS = (*_OWN, on_paths(_OWN, _ON_EVERY_PATH, _PATHS), with_lse(_OWN), on_one_token(_OWN, "Lq", but=_ON_EVERY_PATH))

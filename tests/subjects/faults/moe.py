@@ -141,7 +141,7 @@ class SigmoidScores(Experts):
         return 1 / (1 + np.exp(-logits))
 
 
-@plant("bfloat16", "routing", "range")
+@plant("bfloat16", "routing", "range", "routing")
 class MarksChosenWithZero(MarksChosenWithMinus10000):
     """Right only while the best logits are positive."""
 
