@@ -1,12 +1,15 @@
 """Faults that live on one of a kernel's paths, or in one argument's strides, are caught and named."""
 
 import numpy as np
+import pytest
 
 import goldref
 from goldref.kernels.cpu.matmul import matmul
 from goldref.kernels.cpu.moe import moe
 from goldref.kernels.cpu.polar_express import polar_express
 from goldref.kernels.cpu.sdpa import sdpa
+from goldref.ops.registry import load_op
+from goldref.reference.arithmetic import Arithmetic
 
 
 def first_kind(op, kernel, cases, **keywords):
@@ -19,6 +22,16 @@ def test_an_overflow_in_decode_only():
 
     assert goldref.check("matmul", kernel, dtype="bfloat16", cases="scale-largest-a").passed
     assert goldref.check("matmul", kernel, dtype="bfloat16", cases="scale-largest-a-on-*", diagnose=False).failures
+
+
+@pytest.mark.parametrize("name", ["sdpa", "delta_rule", "kda", "gdn_layer", "moe", "paged_attention", "scaled_matmul"])
+def test_every_case_on_one_token_is_valid_and_has_an_answer(name):
+    op = load_op(name)
+    cases = [x for x in op.aimed_cases if x.name.endswith("-on-one-token")]
+    assert len(cases) > 8
+    for call in (x.build(x.dtypes[0], 0) for x in cases):
+        op.validate(call)
+        assert np.isfinite(op.reference(Arithmetic(), call)[0]).all()
 
 
 def test_a_mask_that_the_square_causal_path_forgets():

@@ -71,6 +71,7 @@ DIAGNOSERS: tuple[Diagnoser, ...] = (
     indices.index_limit,
     sentinels.negative_index,
     sentinels.minus_infinity,
+    precision.rounded_constant,
     precision.needless_rounding,
     behaviour.interface,
     shape.circumstances,

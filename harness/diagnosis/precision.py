@@ -25,6 +25,8 @@ _TRUNCATION_NMSE = 1e-3
 _GROSS_NMSE = 1e-4
 #: With no further call to tell rounding from wrong maths, only a near copy of the errors is evidence.
 _NEAR_COPY = 0.95
+#: In powers of two.
+_SAME_SIZE = 0.1
 #: Fitting a precision runs the model some hundred times, so without further calls it ends at so many multiply-adds.
 _FITTED_WORK = 2e7
 
@@ -169,6 +171,16 @@ def same_errors(context: DiagnosisContext, failure: Failure) -> Cause | None:
     for fit in best_fits(context, _samples((failure, *others), 3), noisy=True):
         if fit.likeness > _NEAR_COPY and _with(context, fit.declared).clears(failure):
             return _by_declaration(context, fit, fit.text)
+    return None
+
+
+def rounded_constant(context: DiagnosisContext, failure: Failure) -> Cause | None:
+    """A site that no nudge moves, such as a table of frequencies, errs like wrong maths. Only a near copy tells."""
+    if failure.case.work > _FITTED_WORK or not _could_be_rounding(failure) or not (sample := _samples([failure], 1)):
+        return None
+    for fit in best_fits(context, sample, noisy=True):
+        if fit.site and fit.likeness > _NEAR_COPY and fit.mismatch < _SAME_SIZE:
+            return _by_prediction(context, fit)
     return None
 
 

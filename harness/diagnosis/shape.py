@@ -76,9 +76,11 @@ def shape(context: DiagnosisContext, failure: Failure) -> Cause | None:
 
 def shape_pattern(context: DiagnosisContext, failure: Failure) -> Cause | None:
     """`shape`, if the rule is a tile's or an index's. A lost state or a misapplied option would give a mere bound."""
-    conditions = rule_of(failure).conditions
-    is_telling = any((x.clause and x.clause.form == "periodic") or narrow_index(x.threshold) for x in conditions)
-    return shape(context, failure) if is_telling else None
+    rule = rule_of(failure)
+    # Where only some inputs show a fault, the sizes at which they happen to do so can look periodic.
+    agrees = sum(map(rule.holds, context.passed())) <= sum(rule.holds(x.case) for x in context.failures)
+    is_periodic = agrees and any(x.clause and x.clause.form == "periodic" for x in rule.conditions)
+    return shape(context, failure) if is_periodic or any(narrow_index(x.threshold) for x in rule.conditions) else None
 
 
 def circumstances(context: DiagnosisContext, failure: Failure) -> Cause | None:

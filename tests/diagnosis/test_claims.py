@@ -293,6 +293,20 @@ def test_a_norm_that_ends_early_is_not_taken_for_a_sum_that_stalls():
     assert (first.kind, "M * N > 4096" in first.text) == ("shape", True)
 
 
+@pytest.mark.parametrize(
+    ("name", "cases", "saying"),
+    [
+        ("rope-frequencies-in-input-type", "ordinary", "precision: `power@.* as in bfloat16"),
+        ("moe-negative-logits-misordered", None, "routing: it is wrong on negative logits"),
+    ],
+)
+def test_one_fault_gets_one_cause(name, cases, saying):
+    fault = next(x for x in REPORTED if x.name == name)
+    report = goldref.check(fault.op, fault.build(), dtype=fault.dtype, cases=cases)
+    (found,) = (x for x in report.diagnoses if x.kind != "unknown")
+    assert re.match(saying, str(found))
+
+
 def test_weights_that_reach_the_wrong_experts_are_named():
     (found,) = goldref.check("moe", moe_faults.WeightsInExpertOrder(), cases="normal").diagnoses
     assert found.claim == "it sorts each token's experts, but not their weights"
