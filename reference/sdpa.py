@@ -92,9 +92,9 @@ def sdpa(
         scores = ar.store(SCORES, cap * ar.tanh(ar.store(EXPONENT, scores / cap)))
     if mask is not None and mask.dtype != bool:
         scores = ar.store(SCORES, scores + ar.lift(mask))
-    empty: Array = np.zeros((), bool)
-    if not visible.all():
-        empty = ~visible.any(axis=-1, keepdims=True)
+    is_whole = visible.all()
+    empty = np.False_ if is_whole else ~visible.any(axis=-1, keepdims=True)
+    if not is_whole:
         # Equal scores keep an empty row's arithmetic finite, and give the mean of V where that is the convention.
         scores = np.where(visible, scores, ar.lift(np.where(empty, 0.0, -np.inf)))
 
