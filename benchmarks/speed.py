@@ -30,10 +30,12 @@ SIZES = {
     "gdn_layer": {"T": 256, "H": 256, "Hk": 1, "Hv": 2, "K": 128, "V": 128},
 }
 CHECK = """
-import goldref, goldref.kernels.cpu.sdpa as kernels
+import goldref, goldref.kernels.cpu.{op} as kernels
 for seed in range({seeds}):
-    assert goldref.check("sdpa", kernels.sdpa, seed=seed)
+    assert goldref.check("{op}", kernels.{function}, seed=seed)
 """
+#: Of an op's NumPy kernels, where it has several.
+FUNCTIONS = {"delta_rule": "chunked", "kda": "chunked", "gdn_layer": "fused"}
 
 
 def child(*arguments: str, cache: str | None = None) -> tuple[float, float]:
@@ -78,14 +80,18 @@ def judgements() -> Iterator[tuple[str, ...]]:
             yield op, f"{cold:.1f}", f"{warm:.2f}"
 
 
+def check(op: str, seeds: int = 1) -> tuple[float, float]:
+    return child("-c", CHECK.format(op=op, function=FUNCTIONS.get(op, op), seeds=seeds))
+
+
 def runs() -> Iterator[tuple[str, ...]]:
     with TemporaryDirectory() as cache:
         found = {
             "quick tier, -n 0": child(*SUITE, "-n", "0"),
             "quick tier, -n 2": child(*SUITE, "-n", "2", cache=cache),
             "quick tier, -n 2, warm cache": child(*SUITE, "-n", "2", cache=cache),
-            "one check of attention": child("-c", CHECK.format(seeds=1)),
-            "ten times the cases": child("-c", CHECK.format(seeds=10)),
+            **{f"one check of {op}": check(op) for op in (*SIZES, "kda", "paged_attention", "scaled_matmul")},
+            "ten checks of sdpa": check("sdpa", seeds=10),
         }
     for name, (seconds, megabytes) in found.items():
         yield name, f"{seconds:.1f}", f"{megabytes:.0f}"
