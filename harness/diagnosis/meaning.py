@@ -223,14 +223,17 @@ def _changed(call: Call, name: str) -> Call:
 
 
 def _has_no_effect(name: str, failure: Failure) -> bool:
-    """A larger value alone could saturate what was saturated already, and a clamp may hide it at these magnitudes."""
-    run = failure.context.run
+    """A larger value alone could saturate what was saturated already, and a clamp or rounding may hide it here."""
+    context, run = failure.context, failure.context.run
 
     def is_unmoved(call: Call) -> bool:
         outputs, others = run(call), (_changed(call, name), call.with_(**{name: call[name] / _FAR_SMALLER}))
         return all(same_bits(run(other), outputs) for other in others)
 
-    return is_unmoved(failure.call) and (not (tamed := magnitude.tamed(failure)) or is_unmoved(tamed))
+    if not is_unmoved(failure.call):
+        return False
+    plain = context.build(variations.with_plain_values(context, failure.case)) if failure.case.sizes else None
+    return all(map(is_unmoved, filter(None, (magnitude.tamed(failure), plain))))
 
 
 def _could_be_fixed(context: DiagnosisContext, failure: Failure, name: str) -> bool:

@@ -307,6 +307,17 @@ def test_one_fault_gets_one_cause(name, cases, saying):
     assert re.match(saying, str(found))
 
 
+def test_scores_that_all_round_alike_are_no_ignored_scale():
+    def kernel(q, k, v, *, scale):
+        scores = (q.astype(np.float32) @ k.astype(np.float32).mT * np.float32(scale)).astype(q.dtype).astype(np.float32)
+        weights = np.exp(scores - scores.max(-1, keepdims=True))
+        return (weights @ v.astype(np.float32) / weights.sum(-1, keepdims=True)).astype(q.dtype)
+
+    report = goldref.check("sdpa", kernel, dtype="bfloat16", cases="scores-below-minus-5e4-on-one-token")
+    assert report.failures
+    assert "ignored-option" not in {x.kind for x in report.diagnoses}
+
+
 def test_weights_that_reach_the_wrong_experts_are_named():
     (found,) = goldref.check("moe", moe_faults.WeightsInExpertOrder(), cases="normal").diagnoses
     assert found.claim == "it sorts each token's experts, but not their weights"
