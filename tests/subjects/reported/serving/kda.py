@@ -67,7 +67,7 @@ class TailPaddingEntersState(ChunkedKda):
 @reported(
     "vllm-project/vllm#40956",
     "bfloat16",
-    "convention shape ignored-option",
+    "convention shape ignored-option state",
     "T initial_state",
     lambda draw: call(draw, 100),
 )
