@@ -25,8 +25,8 @@ _TRUNCATION_NMSE = 1e-3
 _GROSS_NMSE = 1e-4
 #: With no further call to tell rounding from wrong maths, only a near copy of the errors is evidence.
 _NEAR_COPY = 0.95
-#: In powers of two.
-_SAME_SIZE = 0.1
+#: By how many powers of two the length of such a copy may be off.
+_COPY_MISMATCH = 0.1
 #: Fitting a precision runs the model some hundred times, so without further calls it ends at so many multiply-adds.
 _FITTED_WORK = 2e7
 
@@ -179,7 +179,7 @@ def rounded_constant(context: DiagnosisContext, failure: Failure) -> Cause | Non
     if failure.case.work > _FITTED_WORK or not _could_be_rounding(failure) or not (sample := _samples([failure], 1)):
         return None
     for fit in best_fits(context, sample, noisy=True):
-        if fit.site and fit.likeness > _NEAR_COPY and fit.mismatch < _SAME_SIZE:
+        if fit.site and fit.likeness > _NEAR_COPY and fit.mismatch < _COPY_MISMATCH:
             return _by_prediction(context, fit)
     return None
 
