@@ -4,7 +4,7 @@ T tokens, E experts, H hidden size, I intermediate size, S the shared expert's i
 """
 
 import math
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from typing import NamedTuple
 
 import numpy as np
@@ -17,6 +17,7 @@ from goldref.reference.precision import OUTPUT, Role, Site
 from goldref.reference.quantised import DEQUANTISED, weight_rows
 from goldref.reference.routing import choose_experts
 from goldref.reference.routing import top_experts as top_experts
+from goldref.reference.visits import visits
 
 LOGITS = Site("logits", Role.WORKING)
 ROUTING = Site("routing", Role.SCALAR)
@@ -53,7 +54,7 @@ class _Linear(NamedTuple):
 
     def __call__(self, ar: Arithmetic, site: Site, x: Array, bias_weight: Array | int = 1) -> Array:
         x = ar.quantise(QUANTISED, x, self.ways) if self.ways else x
-        product = ar.store(site, ar.matmul(x, self.rows.T))
+        product = ar.store(site, ar.matmul(x, self.rows.mT))
         return product if self.bias is None else ar.store(site, product + bias_weight * ar.lift(self.bias))
 
 
@@ -65,8 +66,8 @@ class _Stack(NamedTuple):
     scales: Array | None
     global_scales: Array | None
 
-    def layer(self, ar: Arithmetic, expert: int, quantization: str | None, scheme: str | None) -> _Linear:
-        w, bias = self.weights[expert], None if self.biases is None else self.biases[expert]
+    def layer(self, ar: Arithmetic, expert: int | Array, quantization: str | None, scheme: str | None) -> _Linear:
+        w, bias = self.weights[expert], None if self.biases is None else self.biases[expert, None]
         if scheme is None or self.scales is None:
             return _Linear(weight_rows(ar, w, quantization), bias)
         scales, factor = ar.lift(self.scales[expert]), _of_expert(self.global_scales, expert)
@@ -80,17 +81,9 @@ def weight_block(scheme: str, shape: tuple[int, ...]) -> tuple[int, int]:
     return outputs or shape[-2], inputs or shape[-1]
 
 
-def _of_expert(x: Array | None, expert: int) -> float | None:
+def _of_expert(x: Array | None, expert: int | Array) -> float | None:
     """One number may serve them all."""
     return None if x is None else float(x.flat[expert % x.size])
-
-
-def _visits(experts: Array) -> Iterator[tuple[int, Array, Array]]:
-    """Each expert, with its tokens and its rank in each. One that a token names twice comes twice."""
-    for expert in np.unique(experts[experts >= 0]):
-        tokens, ranks = np.nonzero(experts == expert)
-        earlier = np.arange(len(tokens)) - np.searchsorted(tokens, tokens)
-        yield from ((expert, tokens[earlier == n], ranks[earlier == n]) for n in range(earlier.max() + 1))
 
 
 def moe(
@@ -180,14 +173,18 @@ def moe(
         _Stack(w_up, b_up, w_up_scale, w_up_global_scale),
         _Stack(w_down, b_down, w_down_scale, w_down_global_scale),
     )
-    for expert, tokens, ranks in _visits(experts):
+    # A quantiser's scales belong to one expert's tokens, and a traced weight's gradient is a sum over just those.
+    width, is_plain = w_up.shape[1], not scheme and isinstance(x, np.ndarray)
+    sizes = (3 * x.shape[1] * width, x.shape[1] + 2 * width) if is_plain else None
+    for expert, tokens, ranks, turns in visits(experts, sizes):
         layers = [
             w.layer(ar, expert, kind, scheme) for w, kind in zip(stacks, quantization or (None,) * 3, strict=True)
         ]
         if scheme:
             layers[-1] = layers[-1]._replace(ways=quantisers(SCHEMES[scheme], _of_expert(hidden_global_scale, expert)))
-        share = _expert(ar, routed[tokens], weights[tokens, ranks, None], layers, function, form)
-        out[tokens] = ar.store(MIXTURE, out[tokens] + share)
+        shares = _expert(ar, routed[tokens], weights[tokens, ranks, None], layers, function, form)
+        for owners, theirs in turns:
+            out[owners] = ar.store(MIXTURE, out[owners] + shares[theirs])
 
     if shared_gate is not None and shared_up is not None and shared_down is not None:
         weight = ar.lift(1)

@@ -7,9 +7,21 @@ import numpy as np
 
 from goldref.reference.formats import Array, widen
 
+#: Among so many preferences, taking the best for up to so few times is faster than sorting.
+_MANY, _FEW = 4096, 16
+
 
 def top_experts(preferences: Array, top_k: int) -> Array:
     """[T, top_k]: the experts preferred most. Among equals any choice is right; this one takes the first."""
+    if preferences.size >= _MANY and top_k <= min(_FEW, preferences.shape[-1] / 2):
+        left, rows, chosen = widen(preferences), np.arange(len(preferences)), []
+        for _ in range(top_k):
+            chosen.append(best := left.argmax(axis=-1))
+            if not (left[rows, best] > -np.inf).all():  # A NaN comes last, and no expert twice.
+                break
+            left[rows, best] = -np.inf
+        else:
+            return np.stack(chosen, axis=-1)
     return np.argsort(-preferences, axis=-1, kind="stable")[:, :top_k]
 
 

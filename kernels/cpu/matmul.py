@@ -17,6 +17,11 @@ def tiles(length: int, size: int = TILE) -> list[slice]:
     return [slice(start, min(start + size, length)) for start in range(0, length, size)]
 
 
+def long_tiles(length: int, across: int) -> list[slice]:
+    """Longer where the other side is short, as it is in decoding, so that a tile still holds as many numbers."""
+    return tiles(length, TILE * max(TILE // max(across, 1), 1))
+
+
 def load(x: Array) -> Array:
     """A tile as contiguous float32, so that neither its dtype nor its strides reach the arithmetic."""
     return np.ascontiguousarray(x, np.float32)
@@ -26,10 +31,11 @@ def accumulate(a: Array, b: Array) -> Array:
     """a @ b as float32: each output tile adds up the products of its K tiles."""
     shape = matmul_shape(a, b)
     out = np.zeros((*shape.batch, shape.m, shape.n), np.float32)
-    for rows in tiles(shape.m):
+    row_tiles, column_tiles = long_tiles(shape.m, across=shape.n), long_tiles(shape.n, across=shape.m)
+    for rows in row_tiles:
         for inner in tiles(shape.k):
             left = load(a[..., rows, inner])
-            for columns in tiles(shape.n):
+            for columns in column_tiles:
                 out[..., rows, columns] += left @ load(b[..., inner, columns])
     return out
 

@@ -1,7 +1,7 @@
-"""Routed gated experts, as one group of products an expert."""
+"""Routed gated experts, as grouped products: the tokens are sorted by expert, and small experts share a batch."""
 
 import math
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 
 import numpy as np
 
@@ -11,8 +11,11 @@ from goldref.kernels.cpu.routing import route, sigmoid
 from goldref.kernels.cpu.scaled_experts import ScaledRows
 from goldref.kernels.shapes import moe_shape
 
-#: A matrix with a row for each output, and its bias if it has one.
+#: Matrices with a row for each output, and their biases if they have any.
 Layer = tuple[Array | ScaledRows, Array | None]
+
+#: Experts share a batch of about so many weights and activations.
+_BATCH = 1 << 17
 
 _erfc = np.vectorize(math.erfc, otypes=[np.float32])
 
@@ -74,38 +77,56 @@ def moe(
         (w_up_scale, w_up_global_scale, x_global_scale),
         (w_down_scale, w_down_global_scale, hidden_global_scale),
     )
-    out = np.zeros(x.shape, np.float32)
-    for expert in np.unique(topk_ids[topk_ids >= 0]):
-        tokens = np.flatnonzero((is_chosen := topk_ids == expert).any(axis=-1))
+    hidden, width, is_scaled = x.shape[1], w_up.shape[1], any(scales is not None for scales, *_ in scalings)
+    shares = np.zeros((topk_ids.size, hidden), np.float32)
+    for experts, slots in _batches(topk_ids.reshape(-1), hidden, width, 0 if is_scaled else _BATCH):
         layers = [
-            (_rows(w, expert, kind, *scaling), b if b is None else b[expert])
+            (_rows(w, experts, kind, *scaling), b if b is None else b[experts])
             for (w, kind, b), scaling in zip(stacks, scalings, strict=True)
         ]
-        weight = weights[tokens].sum(axis=-1, keepdims=True, where=is_chosen[tokens])
-        out[tokens] += weight * _expert(x[tokens], layers, activate)
+        routed = _expert(x.take(slots // topk_ids.shape[1], axis=0).mT, layers, activate)
+        shares[slots] = (weights.take(slots)[:, None] * routed).mT
+    out = np.einsum("tkh->th", shares.reshape(*topk_ids.shape, hidden))
     if shared:
-        weight = 1 if shared_router is None else sigmoid(accumulate(x, shared_router[:, None]))
-        out += weight * _expert(x, shared, activate)
+        weight = 1 if shared_router is None else sigmoid(accumulate(shared_router[None], x.T))
+        out += (weight * _expert(x.T, shared, activate)).T
     return out.astype(x.dtype)
 
 
+def _batches(ids: Array, hidden: int, width: int, room: int) -> Iterator[tuple[Array, Array]]:
+    """[G] experts, and [G, n] places in `ids` that name them. One with fewer than n repeats its last."""
+    counts = np.bincount(keys := np.maximum(ids.astype(np.intp) + 1, 0))  # 0 is no expert.
+    # NumPy sorts narrow keys by radix, in one pass.
+    slots, ends = np.argsort(keys.astype(np.min_scalar_type(len(counts))), kind="stable"), np.cumsum(counts)
+    busiest = np.argsort(-counts[1:], kind="stable")[: np.count_nonzero(counts[1:])]
+    while len(busiest):
+        most = counts[busiest[0] + 1]
+        together = max(room // (3 * hidden * width + most * (hidden + 2 * width) or 1), 1)
+        experts, busiest = busiest[:together], busiest[together:]
+        yield experts, slots[np.minimum(ends[experts, None] + np.arange(most), ends[experts + 1, None] - 1)]
+
+
 def _rows(
-    w: Array, expert: int, quantization: str | None, scales: Array | None, *global_scales: Array | None
+    w: Array, experts: Array, quantization: str | None, scales: Array | None, *global_scales: Array | None
 ) -> Array | ScaledRows:
+    """Scaled experts come one at a time."""
+    first = experts[0]
     if scales is None:
-        return decode(w[expert], quantization)
-    of_weights, of_inputs = (None if x is None else float(x.flat[expert % x.size]) for x in global_scales)
-    return ScaledRows(w[expert], scales[expert], 1.0 if of_weights is None else of_weights, of_inputs)
+        return decode(w[experts] if len(experts) > 1 else w[first, None], quantization)
+    of_weights, of_inputs = (None if x is None else float(x.flat[first % x.size]) for x in global_scales)
+    return ScaledRows(w[first], scales[first], 1.0 if of_weights is None else of_weights, of_inputs)
 
 
 def _expert(x: Array, layers: Sequence[Layer], activate: Callable[[Array, Array], Array]) -> Array:
+    """Each token is a column, so that the weights are read as they lie."""
     gate, up, down = layers
+    x = load(x)
     return _project(activate(_project(x, *gate), _project(x, *up)), *down)
 
 
 def _project(x: Array, rows: Array | ScaledRows, bias: Array | None) -> Array:
-    product = rows.project(x) if isinstance(rows, ScaledRows) else accumulate(x, rows.T)
-    return product if bias is None else product + load(bias)
+    product = rows.project(x[0].T).T[None] if isinstance(rows, ScaledRows) else accumulate(rows, x)
+    return product if bias is None else product + load(bias)[..., None]
 
 
 def _swiglu(gate: Array, up: Array) -> Array:

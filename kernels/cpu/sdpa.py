@@ -2,13 +2,8 @@
 
 import numpy as np
 
-from goldref.kernels.cpu.matmul import TILE, Array, load, tiles
+from goldref.kernels.cpu.matmul import Array, load, long_tiles
 from goldref.kernels.shapes import sdpa_shape
-
-
-def _tiles(length: int, across: int) -> list[slice]:
-    """Longer where the other side is short, as it is in decoding, so that a tile still holds as many scores."""
-    return tiles(length, TILE * max(TILE // max(across, 1), 1))
 
 
 def sdpa(
@@ -40,7 +35,7 @@ def sdpa(
 
     out = np.empty((*heads, s.queries, s.value_dim), q.dtype)
     lse = np.empty(out.shape[:-1], np.float32)
-    for rows in _tiles(s.queries, across=s.keys):
+    for rows in long_tiles(s.queries, across=s.keys):
         queries = load(q[..., rows, :])
         # A sink is a key that was seen first and whose value is zero.
         peak = np.full((*queries.shape[:-1], 1), -np.inf, np.float32)
@@ -49,7 +44,7 @@ def sdpa(
             peak[...], total[...] = sinks.reshape(*heads[1:], 1, 1), 1
         weighted = np.zeros((*queries.shape[:-1], s.value_dim), np.float32)
 
-        for columns in _tiles(s.keys, across=s.queries):
+        for columns in long_tiles(s.keys, across=s.queries):
             distance = key_places[columns] - query_places[rows, None]
             visible = (-left <= distance) & (distance <= right)
             if not visible.any():
