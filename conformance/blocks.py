@@ -93,7 +93,7 @@ def _spread(quantization: str) -> float:
 
 def _blocks(draw: Draw, quantization: str, counts: tuple[int, ...], size: float | Array, spread: float) -> Array:
     layout = _SCALES[quantization]
-    blocks = _valid_levels(draw.integers(*counts, BLOCK_SIZES[quantization].bytes, low=0, high=255), quantization)
+    blocks = _valid_levels(draw.bytes(*counts, BLOCK_SIZES[quantization].bytes), quantization)
     scales = (draw.uniform(*counts, low=0.5, high=1.5) * size / spread)[..., None]
     if quantization == "MXFP4":
         scales = np.where(scales > 0, np.ldexp(1.0, np.frexp(scales * 0.7)[1]), 2.0**-127)
@@ -111,15 +111,15 @@ def _blocks(draw: Draw, quantization: str, counts: tuple[int, ...], size: float 
 
 
 def _valid_levels(blocks: Array, quantization: str) -> Array:
-    """As uint8, without the bytes that no quantiser writes. Kernels rely on their absence."""
+    """Without the bytes that no quantiser writes. Kernels rely on their absence."""
     if quantization == "Q8_0":
         blocks[blocks == 0x80] = 0x81  # -128, whose sign cannot be moved.
     elif quantization == "TQ2_0":
-        blocks = np.sum([(blocks // 3**place % 3) << 2 * place for place in range(4)], axis=0)
+        blocks = np.bitwise_or.reduce([(blocks // 3**place % 3) << 2 * place for place in range(4)])
     elif quantization == "TQ1_0":  # Five digits in base 3, or four in the last bytes, as a fraction of 256.
         digits = np.concatenate([blocks[..., :48] % 243, blocks[..., 48:] % 81 * 3], axis=-1)
-        blocks = -(-digits * 256 // 243)
-    return blocks.astype(np.uint8)
+        blocks = -(-digits.astype(np.int32) * 256 // 243)
+    return blocks.astype(np.uint8, copy=False)
 
 
 def _write_scales(blocks: Array, quantization: str, scales: Array) -> None:

@@ -19,6 +19,8 @@ from goldref.reference.precision import Precision, Role, Site
 _LIBRARY_FUNCTION = Format(FLOAT32.bits - 1)
 _SUM_BLOCK = 256
 _STRIP = 256
+#: Rows that are a multiple of so many bytes apart compete for the same places in the cache, so it holds only so many.
+_COLLIDING, _NARROW_STRIP = 2048, 16
 _FEW_COLUMNS = 8
 _OVERFLOWED = 2.0**400
 #: One draw in so many has no dither in a traced function's sites and sums. It is prime, so every form meets one.
@@ -203,11 +205,12 @@ def _dither(draw: int, name: str) -> float:
 
 def _as_float32_rows(x: Array) -> Array:
     """In C order. A long transpose, such as that of a cache of keys, is copied in strips that the CPU's cache holds."""
-    if x.shape[-1] <= _STRIP or abs(x.strides[-1]) <= x.itemsize:
+    strip = _STRIP if x.strides[-1] % _COLLIDING else _NARROW_STRIP
+    if x.shape[-1] <= strip or abs(x.strides[-1]) <= x.itemsize:
         return x.astype(np.float32, order="C")
     copied = np.empty(x.shape, np.float32)
-    for start in range(0, x.shape[-1], _STRIP):
-        copied[..., start : start + _STRIP] = x[..., start : start + _STRIP]
+    for start in range(0, x.shape[-1], strip):
+        copied[..., start : start + strip] = x[..., start : start + strip]
     return copied
 
 

@@ -46,14 +46,16 @@ def _with_margin(logits: Array, top_k: int) -> Array:
 
 def with_arrays(draw: Draw, s: Sizes, **given: Any) -> Call:
     """Weights that keep the activations near 1, but for the arrays `given`. They are in the case's scheme, if any."""
-    arrays = {
-        "x": draw.normal(s.T, s.H),
-        "router_logits": _with_margin(draw.normal(s.T, s.E), s.top_k),
-        "w_gate": draw.normal(*s.up) / math.sqrt(s.H),
-        "w_up": draw.normal(*s.up) / math.sqrt(s.H),
-        "w_down": draw.normal(*s.down) / math.sqrt(s.I),
-    }
-    arrays |= {name: np.broadcast_to(x, arrays[name].shape) for name, x in given.items()}
+    shapes = {"x": (s.T, s.H), "router_logits": (s.T, s.E), "w_gate": s.up, "w_up": s.up, "w_down": s.down}
+    arrays = {}
+    for name, shape in shapes.items():
+        if name in given:
+            draw.skip_normal(*shape)
+            arrays[name] = np.broadcast_to(given[name], shape)
+        elif name == "router_logits":
+            arrays[name] = _with_margin(draw.normal(*shape), s.top_k)
+        else:
+            arrays[name] = draw.normal(*shape) / math.sqrt(shape[-1]) if name in WEIGHTS else draw.normal(*shape)
     scheme = draw.options.get("scheme")
     arrays |= {name: draw.cast(arrays[name]) for name in (("x",) if scheme else ("x", *WEIGHTS))}
     arrays["router_logits"] = arrays["router_logits"].astype(np.float32)

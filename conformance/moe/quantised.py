@@ -30,7 +30,8 @@ def with_blocks(types: Types, family: Family = f.normal, x_size: float = 1.0, w_
             name: random_blocks(draw, kind, shape, w_size or 1 / math.sqrt(shape[-1]))
             for (name, shape), kind in zip(shapes.items(), types, strict=True)
         }
-        return replace(call, arrays={**call.arrays, **blocks}).with_(x=call.wide("x") * x_size)
+        call = replace(call, arrays={**call.arrays, **blocks})
+        return call if x_size == 1 else call.with_(x=call.wide("x") * x_size)
 
     return quantised_experts
 

@@ -10,7 +10,7 @@ from goldref.judge.verdict import UnsupportedError
 from goldref.ops.call import Call
 from goldref.reference.arithmetic import Arithmetic
 from goldref.reference.formats import Array, widen
-from goldref.reference.moe import moe
+from goldref.reference.moe import moe, routing_weights
 from goldref.reference.routing import (
     choose_experts,
     group_preferences,
@@ -29,9 +29,8 @@ def nearest_valid_experts(call: Call, out: Array) -> Array | None:
     if ranks_by_logits(scoring, bias, groups):
         preferences, blurs = widen(logits), np.zeros((len(logits), 1))
     else:
-        preferences = preferences_of(logits, scoring, bias)
-        sizes = preferences_of(logits, scoring, None if bias is None else np.abs(bias))
-        blurs = TIE_BLUR * sizes.max(axis=-1, keepdims=True)
+        scores, shifts = preferences_of(logits, scoring, None), 0.0 if bias is None else widen(bias)
+        preferences, blurs = scores + shifts, TIE_BLUR * Arithmetic().peak(scores + np.abs(shifts))
 
     tokens = np.flatnonzero(_has_choice(preferences, blurs, top_k, groups))
     if not tokens.size:
@@ -39,9 +38,11 @@ def nearest_valid_experts(call: Call, out: Array) -> Array | None:
     choices = [_valid_experts(preferences[token], blurs[token], top_k, groups) for token in tokens]
     owners = np.repeat(tokens, [len(choice) for choice in choices])
     candidates = np.concatenate(choices)
-    every_choice = {**call.arrays, "x": call["x"][owners], "router_logits": logits[owners]}
+    ar, renormalize = Arithmetic(), call.options.get("renormalize", True)
     with np.errstate(all="ignore"):
-        exact = moe(Arithmetic(), *every_choice.values(), **call.options, experts=candidates)
+        weights = [routing_weights(ar, logits[[x]], y, scoring, renormalize) for x, y in zip(tokens, choices, strict=True)]
+        every_choice = {**call.arrays, "x": call["x"][owners]}
+        exact = moe(ar, *every_choice.values(), **call.options, topk_ids=candidates, topk_weights=np.concatenate(weights))
         distances = np.linalg.norm(exact - out[owners], axis=-1)
     experts = choose_experts(logits, top_k, scoring, bias, groups)
     for token in tokens:
@@ -52,8 +53,8 @@ def nearest_valid_experts(call: Call, out: Array) -> Array | None:
 
 def _has_choice(preferences: Array, blurs: Array, top_k: int, groups: tuple[int, int] | None) -> Array:
     if groups is None:
-        threshold = np.take_along_axis(preferences, top_experts(preferences, top_k)[:, -1:], axis=-1)
-        return (preferences >= threshold - blurs).sum(axis=-1) > top_k
+        ranked = -np.sort(-preferences)  # A NaN comes last.
+        return (ranked[:, top_k : top_k + 1] >= ranked[:, top_k - 1 : top_k] - blurs).any(axis=-1)
     count, kept = groups
     by_group = group_preferences(preferences, count)
     allowed = within_groups(preferences, count, top_experts(by_group, kept))
@@ -76,4 +77,5 @@ def _valid_choices(preferences: Array, blur: Array, wanted: int) -> Array:
     places = wanted - len(certain)
     if math.comb(len(tied), places) > MOST_TIE_CHOICES:
         raise UnsupportedError(f"{len(tied)} experts tie for {places} places, too many choices to try")
-    return np.array([[*certain, *chosen] for chosen in combinations(tied, places)])
+    chosen = np.array(list(combinations(tied.tolist(), places)), np.intp)
+    return np.column_stack([np.tile(certain, (len(chosen), 1)), chosen])

@@ -18,7 +18,7 @@ from goldref.judge.subject import Subject
 from goldref.judge.tiling import Tiling, TooLargeError
 from goldref.judge.unlisted import declined
 from goldref.judge.verdict import FailureError, Result, UnsupportedError, Verdict
-from goldref.ops.call import Call, Outputs
+from goldref.ops.call import Call, Outputs, runs
 from goldref.ops.case import Case
 from goldref.ops.draw import Draw
 from goldref.reference.formats import Array
@@ -88,7 +88,8 @@ class Trial:
         names = self._names(call) if self.mode is Mode.EACH_OUTPUT and not observe else [None]
         keywords = {"observe": observe, "golden": self._golden(call), "most_draws": self.most_draws}
         found = (x for name in names for x in compare(self.subject, call, given, only=name, **keywords))  # type: ignore[arg-type]
-        self._write(Check(call, given, context, bool(observe), []), found)
+        check = Check(call, given, context, bool(observe), [])
+        self._write(check, self._passes_of_twin(check) or found)
         return given
 
     def exactly(self, call: Call, *, only: Collection[str] | None = None) -> None:
@@ -134,6 +135,16 @@ class Trial:
     def _names(self, call: Call) -> list[str]:
         return [spec.name for spec in self.subject.op.outputs(call)]
 
+    def _passes_of_twin(self, check: Check) -> list[OutputResult]:
+        """Those of the last check, if it differs only in layouts, as one on views mostly does."""
+        last = self.record.checks[-1] if self.record.checks else None
+        if not last or check.observed or last.observed or not last.call.shares_values_with(check.call):
+            return []
+        # Only a comparison with the budget has a ratio.
+        passes = [x._replace(message="") for x in last.results if x.verdict is Verdict.PASS and x.ratio is not None]
+        is_whole = len(passes) == len(last.results) == len(last.outputs) == len(check.outputs)
+        return passes if is_whole and all(map(_same_bits, last.outputs, check.outputs)) else []
+
     def _golden(self, call: Call) -> Outputs | None:
         return self.golden if self.golden and call.fingerprint == self.record.inputs.fingerprint else None
 
@@ -145,6 +156,11 @@ class Trial:
             check.results.append(found)
             if found.check and self.mode is Mode.VERDICT:
                 raise FailureError(found.check, found.message, check.call)
+
+
+def _same_bits(x: Array, y: Array) -> bool:
+    pairs = zip(runs(x), runs(y), strict=True)
+    return (x.shape, x.dtype) == (y.shape, y.dtype) and all(a.tobytes() == b.tobytes() for a, b in pairs)
 
 
 def _built(subject: Subject, case: Case, dtype: str, seed: int) -> tuple[Case, Call]:

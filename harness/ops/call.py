@@ -76,6 +76,11 @@ class Call:
     def without(self, *names: str) -> "Call":
         return replace(self, options={name: x for name, x in self.options.items() if name not in names})
 
+    def shares_values_with(self, other: "Call") -> bool:
+        """Whether they hold the very same objects. It is a cheap way to know that their fingerprints are equal."""
+        own, others = ({**x.arrays, **x.options, **x.hints} for x in (self, other))
+        return self.dtype == other.dtype and own.keys() == others.keys() and all(own[x] is others[x] for x in own)
+
     @cached_property
     def has_poison(self) -> bool:
         """Whether a NaN or an infinity comes in. Minus infinity is none: it is how a key or an expert is ruled out."""

@@ -28,6 +28,7 @@ def cover(
     may_join: Callable[[int, int], bool],
     counts: Counts,
     spare: int,
+    barred: int = 0,
 ) -> Iterator[int]:
     """Rows with one level of every factor, which between them cover all that is `due`.
 
@@ -37,6 +38,7 @@ def cover(
         factors: Each one's levels. The first must be able to join any row.
         may_join: Whether a level may be added to the levels so far.
         spare: The levels that may join a row at random, although they cover nothing new.
+        barred: Those that join no row, and so come only in a combination that starts one.
     """
     open_, strengths = set(due), sorted({x.bit_count() for x in due})
     # Of the generator's methods, only `random` gives the same numbers in every release of Python.
@@ -49,10 +51,11 @@ def cover(
             chosen = list(bits(row))
             partners = [sum(x) for strength in strengths for x in combinations(chosen, strength - 1)]
             gains = {
-                level: sum(counts(row | level, x) for partner in partners if (x := partner | level) in open_) + chance()
-                for level in levels
+                level: sum(counts(row | level, x) for partner in partners if (x := partner | level) in open_) + luck
+                for level, luck in [(x, chance()) for x in levels]
+                if not level & barred
             }
-            ranked = sorted((x for x in levels if gains[x] >= 1 or x & (spare | levels[0])), key=lambda x: -gains[x])
+            ranked = sorted((x for x in gains if gains[x] >= 1 or x & (spare | levels[0])), key=lambda x: -gains[x])
             row |= next(level for level in ranked if level == levels[0] or may_join(row, level))
         open_ -= covered(row, strengths, counts)
         yield row

@@ -74,7 +74,7 @@ class Crossing:
         done = {x for row in self._quick_rows for x in covered(row, [2, 3], _always)}
         groups = [group for strength in (3, 2) for group in combinations(range(len(self._bits)), strength)]
         due = [x for x in self._due(groups) if x not in done and self._is_due_in_full(x)]
-        rows = cover(self._bits, due, self._may_join_densely, _always, ~self._views)
+        rows = cover(self._bits, due, self._may_join, _always, ~self._views)
         return (self._earlier.full if self._appended else []) + [self._case(row, "full") for row in rows]
 
     def coverage(self, cases: Iterable[Case], tier: str) -> Iterator[Coverage]:
@@ -94,15 +94,8 @@ class Crossing:
     @cached_property
     def _quick_rows(self) -> list[int]:
         groups = [*combinations(range(len(self._bits)), min(2, len(self._bits))), *self._state_triples]
-        return list(
-            cover(
-                self._bits,
-                [x for x in self._due(groups) if not x & self._full_only],
-                self._may_join,
-                self._is_isolated,
-                ~self._views,
-            )
-        )
+        due, barred = [x for x in self._due(groups) if not x & self._full_only], self._hiding | self._full_only
+        return list(cover(self._bits, due, self._may_join, self._is_isolated, ~self._views, barred))
 
     @property
     def _state_triples(self) -> list[tuple[int, ...]]:
@@ -137,9 +130,6 @@ class Crossing:
         return combination.bit_count() < 3 or self._cost(combination) <= self._factors.most * _SHARE_FOR_TRIPLES
 
     def _may_join(self, row: int, level: int) -> bool:
-        return not level & (self._hiding | self._full_only) and self._may_join_densely(row, level)
-
-    def _may_join_densely(self, row: int, level: int) -> bool:
         if row & self._clashes[level] or ((row | level) & self._hiding).bit_count() > _MOST_HIDING:
             return False
         # Before any shrinking, since a level that made the other sizes tiny would leave the rest little to show.

@@ -37,6 +37,14 @@ class Draw:
         total *= 2.0**-32 * math.sqrt(3)
         return total.reshape(shape)
 
+    def skip_normal(self, *shape: int) -> None:
+        """Leave the stream where `normal` would."""
+        self._bits.advance(2 * math.prod(shape))
+
+    def bytes(self, *shape: int) -> Array:
+        """`integers` from 0 to 255, as uint8."""
+        return self._words(*shape).astype(np.uint8)
+
     def integers(self, *shape: int, low: int, high: int) -> Array:
         """From low to high, both included."""
         words, count = self._words(*shape), np.uint64(high - low + 1)

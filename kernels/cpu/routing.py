@@ -4,10 +4,12 @@ import numpy as np
 
 from goldref.kernels.cpu.matmul import Array, load
 
+_FEW_EXPERTS = 8
+
 
 def sigmoid(x: Array) -> Array:
     small = np.exp(-np.abs(x))
-    return np.where(x < 0, small, 1) / (1 + small)
+    return np.maximum(small, x >= 0) / (1 + small)
 
 
 def route(
@@ -20,6 +22,8 @@ def route(
 ) -> tuple[Array, Array]:
     """The experts and their weights, both [T, top_k]."""
     logits = load(router_logits)
+    if logits.shape[-1] <= _FEW_EXPERTS:  # NumPy starts a loop for each row, so short ones go faster by columns.
+        logits = np.asfortranarray(logits)
     if scoring == "sigmoid":
         odds, total = sigmoid(logits), np.float32(1)
     elif scoring == "softmax":
@@ -39,6 +43,8 @@ def route(
 
 
 def _best(preferences: Array, count: int) -> Array:
+    if count == 1 and not np.isnan(preferences).any():
+        return preferences.argmax(axis=-1, keepdims=True)
     return np.argsort(-preferences, axis=-1, kind="stable")[:, :count]
 
 
