@@ -1,5 +1,6 @@
 """The sizes of GGUF's block formats. A quantised matrix is uint8, and each of its rows is a run of whole blocks."""
 
+from functools import cache
 from typing import Any, NamedTuple
 
 import gguf
@@ -24,6 +25,12 @@ class Unpacked(NamedTuple):
     shape: tuple[int, ...]
 
 
+@cache
+def _is_uint8(dtype: Any) -> bool:
+    """Of any framework."""
+    return str(dtype).endswith("uint8")
+
+
 def unpacked(blocks: Any, quantization: str | None) -> Unpacked:
     """The shape of `blocks` once they are dequantised."""
     *rows, length = blocks.shape
@@ -32,7 +39,7 @@ def unpacked(blocks: Any, quantization: str | None) -> Unpacked:
     if quantization not in BLOCK_SIZES:
         raise ValueError(f"quantization is {quantization!r}; choose from {', '.join(BLOCK_SIZES)}")
     size = BLOCK_SIZES[quantization]
-    if not str(blocks.dtype).endswith("uint8") or length % size.bytes:
+    if not _is_uint8(blocks.dtype) or length % size.bytes:
         raise ValueError(
             f"rows of {length} {blocks.dtype} are not {quantization} blocks; give uint8, {size.bytes} bytes a block"
         )

@@ -40,9 +40,13 @@ def nearest_valid_experts(call: Call, out: Array) -> Array | None:
     candidates = np.concatenate(choices)
     ar, renormalize = Arithmetic(), call.options.get("renormalize", True)
     with np.errstate(all="ignore"):
-        weights = [routing_weights(ar, logits[[x]], y, scoring, renormalize) for x, y in zip(tokens, choices, strict=True)]
+        weights = [
+            routing_weights(ar, logits[[x]], y, scoring, renormalize) for x, y in zip(tokens, choices, strict=True)
+        ]
         every_choice = {**call.arrays, "x": call["x"][owners]}
-        exact = moe(ar, *every_choice.values(), **call.options, topk_ids=candidates, topk_weights=np.concatenate(weights))
+        exact = moe(
+            ar, *every_choice.values(), **call.options, topk_ids=candidates, topk_weights=np.concatenate(weights)
+        )
         distances = np.linalg.norm(exact - out[owners], axis=-1)
     experts = choose_experts(logits, top_k, scoring, bias, groups)
     for token in tokens:

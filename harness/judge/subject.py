@@ -175,7 +175,7 @@ class Subject:
             return replace(case, adapt=self.calling.adapted)
         return replace(case, adapt=None) if case.adapt else case
 
-    @property
+    @cached_property
     def declarations(self) -> str:
         """All that it declares, in words."""
         declared: dict[str, object] = {"precision": self.precision, **self.conventions, "form": self.form}
