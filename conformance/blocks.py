@@ -93,7 +93,7 @@ def _spread(quantization: str) -> float:
 
 def _blocks(draw: Draw, quantization: str, counts: tuple[int, ...], size: float | Array, spread: float) -> Array:
     layout = _SCALES[quantization]
-    blocks = _valid_levels(draw.bytes(*counts, BLOCK_SIZES[quantization].bytes), quantization)
+    blocks = _valid_levels(draw.random_bytes(*counts, BLOCK_SIZES[quantization].bytes), quantization)
     scales = (draw.uniform(*counts, low=0.5, high=1.5) * size / spread)[..., None]
     if quantization == "MXFP4":
         scales = np.where(scales > 0, np.ldexp(1.0, np.frexp(scales * 0.7)[1]), 2.0**-127)

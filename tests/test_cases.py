@@ -44,3 +44,10 @@ def test_the_random_stream_never_changes():
     draw = Draw("sdpa/normal", 7, "float32")
     found = [*draw.normal(2).tolist(), *draw.uniform(1).tolist(), *draw.permutation(4).tolist()]
     assert found == [-0.9948858027891233, 1.7197403068861068, 0.8540473683530497, 2, 3, 1, 0]
+
+
+def test_the_quick_ways_to_draw_leave_the_stream_as_it_was():
+    quick, slow = (Draw("moe/normal", 7, "float32") for _ in range(2))
+    quick.skip_normal(3, 5)
+    slow.normal(3, 5)
+    assert quick.random_bytes(4, 9).tolist() == slow.integers(4, 9, low=0, high=255).tolist()

@@ -1,6 +1,7 @@
 """Generated cases: what they cover, how they are named and planned, and the faults that need them."""
 
 from itertools import combinations, product
+from unittest.mock import Mock
 
 import numpy as np
 import pytest
@@ -8,6 +9,7 @@ import pytest
 import goldref
 from goldref.cli import main
 from goldref.declare import declare
+from goldref.judge import trial
 from goldref.judge.trial import judge
 from goldref.judge.verdict import Verdict
 from goldref.ops.factors import Role
@@ -130,3 +132,17 @@ def test_a_search_draws_on_the_factors_and_not_on_what_the_kernel_lacks():
     assert search.passed, search
     assert search.counts[Verdict.UNSUPPORTED] <= 2
     assert any(load_op("sdpa").case_named(x.case_id.partition("/")[2]) for x in results)
+
+
+@pytest.mark.parametrize("minds_strides", [True, False])
+def test_a_view_is_judged_again_only_if_it_changes_the_output(monkeypatch, minds_strides):
+    def kernel(a, b):
+        return (np.ascontiguousarray(a) @ b) * np.float32(1 if minds_strides or a.flags.c_contiguous else 1.001)
+
+    compared = Mock(wraps=trial.compare)
+    monkeypatch.setattr(trial, "compare", compared)
+    subject = declare("matmul", kernel)
+    record = trial.examine(subject, subject.op.case_named("x-a-padded"), "float32", 0)
+    assert [len(check.results) for check in record.checks] == [1, 1]
+    assert compared.call_count == (1 if minds_strides else 2)
+    assert record.result().verdict is (Verdict.PASS if minds_strides else Verdict.FAIL)

@@ -41,6 +41,13 @@ def test_generated_blocks_have_the_size_asked_for_and_decode_as_gguf_does(kind):
     assert np.array_equal(dequantise(rescaled(blocks, kind, 16.0), kind), 16 * weights)
 
 
+@pytest.mark.parametrize("kind", BLOCK_SIZES)
+def test_any_bytes_decode_as_gguf_does(kind):
+    blocks = Draw("bytes", 0, "float32").random_bytes(2, 512, 3 * BLOCK_SIZES[kind].bytes)
+    with np.errstate(all="ignore"):
+        assert np.array_equal(decode(blocks, kind), dequantise(blocks, kind), equal_nan=True)
+
+
 def test_there_are_cases_for_every_type_that_gguf_decodes():
     decoded = set()
     for kind, (_, size) in gguf.GGML_QUANT_SIZES.items():

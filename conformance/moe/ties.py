@@ -2,6 +2,7 @@
 
 import math
 from itertools import combinations
+from typing import Any
 
 import numpy as np
 
@@ -38,16 +39,12 @@ def nearest_valid_experts(call: Call, out: Array) -> Array | None:
     choices = [_valid_experts(preferences[token], blurs[token], top_k, groups) for token in tokens]
     owners = np.repeat(tokens, [len(choice) for choice in choices])
     candidates = np.concatenate(choices)
-    ar, renormalize = Arithmetic(), call.options.get("renormalize", True)
     with np.errstate(all="ignore"):
-        weights = [
-            routing_weights(ar, logits[[x]], y, scoring, renormalize) for x, y in zip(tokens, choices, strict=True)
-        ]
-        every_choice = {**call.arrays, "x": call["x"][owners]}
-        exact = moe(
-            ar, *every_choice.values(), **call.options, topk_ids=candidates, topk_weights=np.concatenate(weights)
-        )
-        distances = np.linalg.norm(exact - out[owners], axis=-1)
+        ar, routing = Arithmetic(), (scoring, call.options.get("renormalize", True))
+        weights = [routing_weights(ar, logits[[x]], y, *routing) for x, y in zip(tokens, choices, strict=True)]
+        every_choice = {"x": call["x"][owners], "topk_ids": candidates, "topk_weights": np.concatenate(weights)}
+        keywords: dict[str, Any] = {**call.arrays, **call.options, **every_choice}
+        distances = np.linalg.norm(moe(ar, **keywords) - out[owners], axis=-1)
     experts = choose_experts(logits, top_k, scoring, bias, groups)
     for token in tokens:
         own = owners == token

@@ -41,7 +41,7 @@ class Draw:
         """Leave the stream where `normal` would."""
         self._bits.advance(2 * math.prod(shape))
 
-    def bytes(self, *shape: int) -> Array:
+    def random_bytes(self, *shape: int) -> Array:
         """`integers` from 0 to 255, as uint8."""
         return self._words(*shape).astype(np.uint8)
 
