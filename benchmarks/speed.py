@@ -15,6 +15,7 @@ os.environ["OPENBLAS_NUM_THREADS"] = "1"
 from goldref.declare import declare
 from goldref.judge import expectation
 from goldref.judge.trial import examine_call
+from goldref.kernels.blocks import CORE_TYPES
 from goldref.reference.arithmetic import Arithmetic
 from goldref.registry import load_backend, load_op
 from goldref.terminal import table
@@ -32,7 +33,13 @@ SIZES = {
 CHECK = """
 import goldref, goldref.kernels.cpu.{op} as kernels
 for seed in range({seeds}):
-    assert goldref.check("{op}", kernels.{function}, seed=seed)
+    assert goldref.check("{op}", kernels.{function}, seed=seed, limits={limits})
+"""
+CHECK_PLAIN_EXPERTS = """
+import goldref, goldref.kernels.cpu.moe as kernels
+def moe(x, router_logits, w_gate, w_up, w_down, *, top_k, renormalize=True):
+    return kernels.moe(x, router_logits, w_gate, w_up, w_down, top_k=top_k, renormalize=renormalize)
+assert goldref.check("moe", moe)
 """
 #: Of an op's NumPy kernels, where it has several.
 FUNCTIONS = {"delta_rule": "chunked", "kda": "chunked", "gdn_layer": "fused"}
@@ -80,8 +87,8 @@ def judgements() -> Iterator[tuple[str, ...]]:
             yield op, f"{cold:.1f}", f"{warm:.2f}"
 
 
-def check(op: str, seeds: int = 1) -> tuple[float, float]:
-    return child("-c", CHECK.format(op=op, function=FUNCTIONS.get(op, op), seeds=seeds))
+def check(op: str, seeds: int = 1, **limits: object) -> tuple[float, float]:
+    return child("-c", CHECK.format(op=op, function=FUNCTIONS.get(op, op), seeds=seeds, limits=limits))
 
 
 def runs() -> Iterator[tuple[str, ...]]:
@@ -91,6 +98,8 @@ def runs() -> Iterator[tuple[str, ...]]:
             "quick tier, -n 2": child(*SUITE, "-n", "2", cache=cache),
             "quick tier, -n 2, warm cache": child(*SUITE, "-n", "2", cache=cache),
             **{f"one check of {op}": check(op) for op in (*SIZES, "kda", "paged_attention", "scaled_matmul")},
+            "one check of moe, five GGUF types": check("moe", quantization=CORE_TYPES),
+            "one check of moe, plain": child("-c", CHECK_PLAIN_EXPERTS),
             "ten checks of sdpa": check("sdpa", seeds=10),
         }
     for name, (seconds, megabytes) in found.items():

@@ -1,7 +1,7 @@
 """What every diagnoser works with: a kernel's failures, and the means to call it again."""
 
 from collections import Counter
-from collections.abc import Callable, Container, Iterable, Mapping, Sequence
+from collections.abc import Callable, Container, Iterable, Iterator, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from functools import cached_property
@@ -79,6 +79,10 @@ class DiagnosisContext:
 
     def passed(self, kind: str | None = None) -> list[Case]:
         return [self.cases[x.case_id] for x in self._results_with(Verdict.PASS) if kind in (None, x.kind)]
+
+    def plain_passes(self) -> Iterator[Call]:
+        """The inputs of two ordinary cases that passed. A cause that would have failed them is refuted."""
+        return (case.build(self.dtype, self.seed) for case in self.passed("ordinary")[:2])
 
     @cached_property
     def failures(self) -> list["Failure"]:

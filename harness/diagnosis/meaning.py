@@ -143,8 +143,8 @@ def _confirmed(hypotheses: Iterable[Hypothesis], only: Experiment | None, failur
 
 def _is_contradicted(context: DiagnosisContext, hypotheses: Iterable[Hypothesis], found: Experiment) -> bool:
     """Whether a plain case that passed would have failed, had the kernel misread the op in this way."""
-    for case in context.passed("ordinary")[:2]:
-        if outputs := context.run(call := case.build(context.dtype, context.seed)):
+    for call in context.plain_passes():
+        if outputs := context.run(call):
             experiments = (x for hypothesis in hypotheses for x in hypothesis(call, outputs, context.subject.run))
             if any(x.repeats(found) and context.fails(x.call, x.outputs) for x in experiments):
                 return True

@@ -273,8 +273,7 @@ def best_fits(context: DiagnosisContext, samples: Sequence[Sample], *, noisy: bo
 def is_contradicted(failure: Failure, fit: Fit) -> bool:
     """Whether a kernel of that precision would be far over the budget of a plain case that this one passes."""
     context = failure.context
-    calls = (case.build(context.dtype, context.seed) for case in context.passed("ordinary")[:2])
-    passes = (Sample(failure, seen, call) for call in calls if (seen := context.worst(call)))
+    passes = (Sample(failure, seen, call) for call in context.plain_passes() if (seen := context.worst(call)))
     return any(np.linalg.norm(x.modelled(fit, None)) > _REFUTED * x.seen.budget.total for x in passes)
 
 

@@ -47,7 +47,9 @@ def tpu_flash(
     if mask is not None:
         if mask.dtype == bool or scale <= 0:
             raise NotImplementedError("it takes only a bias, which it adds before the scale")
-        mask = jnp.broadcast_to(mask.astype(jnp.float32) / scale, (*q.shape[:3], k.shape[2]))
+        # A finite stand-in for minus infinity must stay finite.
+        bias = jnp.maximum(mask.astype(jnp.float32) / scale, jnp.finfo(jnp.float32).min)
+        mask = jnp.broadcast_to(jnp.where(jnp.isfinite(mask), bias, mask), (*q.shape[:3], k.shape[2]))
     with pltpu.force_tpu_interpret_mode(True) if interpret else nullcontext():
         return flash_attention(q, k, v, mask, causal=causal, sm_scale=scale)
 
