@@ -87,17 +87,19 @@ def judgements() -> Iterator[tuple[str, ...]]:
             yield op, f"{cold:.1f}", f"{warm:.2f}"
 
 
-def check(op: str, seeds: int = 1, **limits: object) -> tuple[float, float]:
-    return child("-c", CHECK.format(op=op, function=FUNCTIONS.get(op, op), seeds=seeds, limits=limits))
+def check(op: str, seeds: int = 1, cache: str | None = None, **limits: object) -> tuple[float, float]:
+    return child("-c", CHECK.format(op=op, function=FUNCTIONS.get(op, op), seeds=seeds, limits=limits), cache=cache)
 
 
 def runs() -> Iterator[tuple[str, ...]]:
-    with TemporaryDirectory() as cache:
+    with TemporaryDirectory() as cache, TemporaryDirectory() as of_experts:
+        check("moe", cache=of_experts)
         found = {
             "quick tier, -n 0": child(*SUITE, "-n", "0"),
             "quick tier, -n 2": child(*SUITE, "-n", "2", cache=cache),
             "quick tier, -n 2, warm cache": child(*SUITE, "-n", "2", cache=cache),
             **{f"one check of {op}": check(op) for op in (*SIZES, "kda", "paged_attention", "scaled_matmul")},
+            "one check of moe, warm cache": check("moe", cache=of_experts),
             "one check of moe, five GGUF types": check("moe", quantization=CORE_TYPES),
             "one check of moe, plain": child("-c", CHECK_PLAIN_EXPERTS),
             "ten checks of sdpa": check("sdpa", seeds=10),
@@ -107,5 +109,6 @@ def runs() -> Iterator[tuple[str, ...]]:
 
 
 if __name__ == "__main__":
-    print(table(("op", "cold judgement", "warm judgement"), judgements()), end="\n\n")
-    print(table(("run", "seconds", "peak MB"), runs()))
+    # The runs come first, since a child's peak memory starts from its parent's.
+    print(table(("run", "seconds", "peak MB"), runs()), end="\n\n")
+    print(table(("op", "cold judgement", "warm judgement"), judgements()))

@@ -31,7 +31,7 @@ class Visit(NamedTuple):
 
 def visits(experts: Array, sizes: tuple[int, int] | None = None) -> Iterator[Visit]:
     """Of one expert at a time. Given the numbers in an expert's weights and for each token, small ones come at once."""
-    flat, top_k = experts.reshape(-1), experts.shape[-1]
+    flat, top_k = experts.reshape(-1).astype(np.intp), experts.shape[-1]
     # NumPy sorts 16-bit keys by radix, in one pass.
     slots = np.argsort(flat.astype(np.int16) if flat.max(initial=0) < 2**15 else flat, kind="stable")
     counts = np.bincount(flat[flat >= 0])

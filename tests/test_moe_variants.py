@@ -244,3 +244,13 @@ def test_a_kernel_that_names_no_extension_meets_their_cases_only_on_request(kern
     assert all(subject.takes_on(case) == case.options.keys().isdisjoint(("quantization", "bias")) for case in cases)
     (result,) = goldref.check("matmul", kernel, cases="q4_k-normal").results
     assert result.verdict is goldref.Verdict.UNSUPPORTED
+
+
+@pytest.mark.parametrize("scoring", ["softmax", "sigmoid"])
+def test_a_tie_beside_a_nan_logit_is_judged(scoring):
+    call = next(case for case in load_op("moe").cases() if case.name == "normal").build("float32", 0)
+    call["router_logits"][1] = [np.nan, 1, 1, 1, 0, 0]
+    out = cpu.moe(**call.arrays, top_k=1, scoring=scoring)
+    goldref.assert_conforms("moe", call.arrays, out, top_k=1, scoring=scoring)
+    with pytest.raises(AssertionError):
+        goldref.assert_conforms("moe", call.arrays, out * np.float32(1.01), top_k=1, scoring=scoring)

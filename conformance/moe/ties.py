@@ -22,6 +22,7 @@ from goldref.reference.routing import (
 )
 
 
+@np.errstate(all="ignore")
 def nearest_valid_experts(call: Call, out: Array) -> Array | None:
     """[T, top_k]: the valid choice whose exact output is nearest to `out`. None if no token has a choice."""
     logits, top_k = call["router_logits"], call["top_k"]
@@ -39,12 +40,11 @@ def nearest_valid_experts(call: Call, out: Array) -> Array | None:
     choices = [_valid_experts(preferences[token], blurs[token], top_k, groups) for token in tokens]
     owners = np.repeat(tokens, [len(choice) for choice in choices])
     candidates = np.concatenate(choices)
-    with np.errstate(all="ignore"):
-        ar, routing = Arithmetic(), (scoring, call.options.get("renormalize", True))
-        weights = [routing_weights(ar, logits[[x]], y, *routing) for x, y in zip(tokens, choices, strict=True)]
-        every_choice = {"x": call["x"][owners], "topk_ids": candidates, "topk_weights": np.concatenate(weights)}
-        keywords: dict[str, Any] = {**call.arrays, **call.options, **every_choice}
-        distances = np.linalg.norm(moe(ar, **keywords) - out[owners], axis=-1)
+    ar, routing = Arithmetic(), (scoring, call.options.get("renormalize", True))
+    weights = [routing_weights(ar, logits[[x]], y, *routing) for x, y in zip(tokens, choices, strict=True)]
+    every_choice = {"x": call["x"][owners], "topk_ids": candidates, "topk_weights": np.concatenate(weights)}
+    keywords: dict[str, Any] = {**call.arrays, **call.options, **every_choice}
+    distances = np.linalg.norm(moe(ar, **keywords) - out[owners], axis=-1)
     experts = choose_experts(logits, top_k, scoring, bias, groups)
     for token in tokens:
         own = owners == token
@@ -52,9 +52,14 @@ def nearest_valid_experts(call: Call, out: Array) -> Array | None:
     return experts
 
 
+def _descending(preferences: Array) -> Array:
+    """A NaN comes last, as it does in `top_experts`."""
+    return -np.sort(-preferences)
+
+
 def _has_choice(preferences: Array, blurs: Array, top_k: int, groups: tuple[int, int] | None) -> Array:
     if groups is None:
-        ranked = -np.sort(-preferences)  # A NaN comes last.
+        ranked = _descending(preferences)
         return (ranked[:, top_k : top_k + 1] >= ranked[:, top_k - 1 : top_k] - blurs).any(axis=-1)
     count, kept = groups
     by_group = group_preferences(preferences, count)
@@ -72,7 +77,7 @@ def _valid_experts(preferences: Array, blur: Array, top_k: int, groups: tuple[in
 
 
 def _valid_choices(preferences: Array, blur: Array, wanted: int) -> Array:
-    threshold = np.sort(preferences)[-wanted]
+    threshold = _descending(preferences)[wanted - 1]
     is_certain = preferences > threshold + blur
     certain, tied = np.flatnonzero(is_certain), np.flatnonzero(~is_certain & (preferences >= threshold - blur))
     places = wanted - len(certain)
