@@ -60,7 +60,7 @@ def _descending(preferences: Array) -> Array:
 def _has_choice(preferences: Array, blurs: Array, top_k: int, groups: tuple[int, int] | None) -> Array:
     if groups is None:
         ranked = _descending(preferences)
-        return (ranked[:, top_k : top_k + 1] >= ranked[:, top_k - 1 : top_k] - blurs).any(axis=-1)
+        return np.asarray((ranked[:, top_k : top_k + 1] >= ranked[:, top_k - 1 : top_k] - blurs).any(axis=-1))
     count, kept = groups
     by_group = group_preferences(preferences, count)
     allowed = within_groups(preferences, count, top_experts(by_group, kept))
