@@ -36,6 +36,13 @@ FAULTS = [
 ]
 
 
+def test_takes_the_flag_that_a_diagnosis_out_of_time_names(survey):
+    require("torch", pinned=True)
+    one = "--library torch --kernel torch --dtype float32 --case nan-query-Lk3"
+    (sheet,) = survey(f"{one} --diagnosis-seconds 1e-9")[1]["run"]["sheets"]
+    assert "allow more with --diagnosis-seconds" in sheet["diagnoses"][0]["text"]
+
+
 @pytest.mark.parametrize(("library", "kernel", "dtype", "case", "kind", "words"), FAULTS)
 def test_finds_and_diagnoses(survey, library, kernel, dtype, case, kind, words):
     require(library, pinned=True)

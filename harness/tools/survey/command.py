@@ -26,7 +26,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     only.add_argument("--kernel", action="append", metavar="GLOB", help="such as 'torch-flex*'")
     only.add_argument("--op", action="append", choices=OPS)
     flags.add_flags(only, "dtype", action="append", default=None, help=None)
-    flags.add_flags(parser, "seed", *flags.SELECTION, *flags.JUDGING, *flags.PLACE)
+    flags.add_flags(parser, "seed", *flags.SELECTION, *flags.JUDGING, "diagnosis-seconds", *flags.PLACE)
     parser.add_argument("--gradients", action="store_true", help="judge those of the kernels that have them, too")
     add_outputs(parser, "json")
 
