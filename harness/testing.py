@@ -11,6 +11,7 @@ from typing import Any, Unpack
 import pytest
 
 from goldref.declare import Declarations, KernelLike, backend_of, loaded
+from goldref.diagnosis.time_limit import DEFAULT_SECONDS
 from goldref.files import parsed
 from goldref.judge.verdict import Result, Verdict
 from goldref.ops.registry import OpLike
@@ -53,6 +54,7 @@ def conformance_tests(
     known_failures: Paths = None,
     name: str | None = None,
     diagnose: bool = True,
+    diagnosis_seconds: float = DEFAULT_SECONDS,
     strict: bool = False,
     fail_stale: bool = False,
     report: Paths = None,
@@ -69,7 +71,9 @@ def conformance_tests(
         report: Files to write. Several calls may name the same one.
     """
     chosen: dict[str, Any] = {"seed": seed, "tier": tier, "cases": cases, "gradients": gradients, "strict": strict}
-    options = Options.of(dtypes, **chosen, known_failures=known_failures, report=report)
+    options = Options.of(
+        dtypes, **chosen, known_failures=known_failures, report=report, diagnosis_seconds=diagnosis_seconds
+    )
     if Worker.is_child:  # It imports the test module only to find the kernel.
         return lambda: None
     Journal(replace(options, report=tuple(filter(Path.exists, options.report)))).save()  # An earlier run's is void.

@@ -328,5 +328,7 @@ def test_when_time_runs_out_every_failure_is_still_put_down(monkeypatch):
     report = goldref.check("matmul", lambda a, b: -matmul(a, b), cases="edge-K51?", diagnosis_seconds=5)
     (found,) = report.diagnoses
     assert (found.kind, found.claim, set(found.case_ids)) == ("unknown", "time ran out", failing(report))
+    search = goldref.fuzz("matmul", lambda a, b: -matmul(a, b), seed=0, seconds=1e9, cases=3, diagnosis_seconds=1)
+    assert [x.claim for x in search.diagnoses] == ["time ran out"]
     with pytest.raises(goldref.UsageError, match="0 for no limit"):
         goldref.check("matmul", matmul, diagnosis_seconds=-1)

@@ -23,7 +23,7 @@ _HEADINGS = ("op", "kernel", "verdict", "ms", "baseline ms", "speed", "error/bud
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
-    flags.add_flags(parser, *flags.PLACE, "seed", "case", "strict", "known-failures", "report")
+    flags.add_flags(parser, *flags.PLACE, "seed", "case", "diagnosis-seconds", "strict", "known-failures", "report")
     parser.add_argument("--op", action="append", choices=OPS, help="time only this op; may be repeated")
     parser.add_argument("--kernel", action="append", metavar="NAME", help="time only this kernel; may be repeated")
     flags.add_flags(parser, "dtype", default=None, help="of the inputs (default: float32 on cpu, else bfloat16)")

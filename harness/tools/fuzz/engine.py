@@ -14,6 +14,7 @@ from goldref.conformance.invariants import viewed
 from goldref.declare import Declarations, KernelLike, backend_of, loaded
 from goldref.diagnosis.context import DiagnosisContext
 from goldref.diagnosis.finding import Diagnosis
+from goldref.diagnosis.time_limit import DEFAULT_SECONDS
 from goldref.errors import UsageError
 from goldref.judge.layouts import LAYOUTS
 from goldref.judge.subject import Subject
@@ -75,6 +76,7 @@ def fuzz(
     seconds: float = 60.0,
     cases: int | None = None,
     gradients: bool = False,
+    diagnosis_seconds: float = DEFAULT_SECONDS,
     strict: bool = False,
     known_failures: Paths = None,
     report: Paths = None,
@@ -87,6 +89,7 @@ def fuzz(
     if not seconds > 0 or (cases is not None and cases < 1):
         raise UsageError(f"seconds is {seconds} and cases is {cases}; a limit must be above 0")
     chosen: dict[str, Any] = {"gradients": gradients, "strict": strict, "known_failures": known_failures}
+    chosen["diagnosis_seconds"] = diagnosis_seconds
     op = load_op(op)
     options = Options.of([op.dtype_for(dtype)], seed=fresh_seed() if seed is None else seed, report=report, **chosen)
 
