@@ -18,7 +18,7 @@ from goldref.judge.subject import Subject
 from goldref.judge.tiling import Tiling, TooLargeError
 from goldref.judge.unlisted import declined
 from goldref.judge.verdict import FailureError, Result, UnsupportedError, Verdict
-from goldref.ops.call import Call, Outputs, runs
+from goldref.ops.call import Call, Outputs, same_bytes
 from goldref.ops.case import Case
 from goldref.ops.draw import Draw
 from goldref.reference.formats import Array
@@ -143,7 +143,7 @@ class Trial:
         # Only a comparison with the budget has a ratio.
         passes = [x._replace(message="") for x in last.results if x.verdict is Verdict.PASS and x.ratio is not None]
         is_whole = len(passes) == len(last.results) == len(last.outputs) == len(check.outputs)
-        return passes if is_whole and all(map(_same_bits, last.outputs, check.outputs)) else []
+        return passes if is_whole and all(map(same_bytes, last.outputs, check.outputs)) else []
 
     def _golden(self, call: Call) -> Outputs | None:
         return self.golden if self.golden and call.fingerprint == self.record.inputs.fingerprint else None
@@ -156,11 +156,6 @@ class Trial:
             check.results.append(found)
             if found.check and self.mode is Mode.VERDICT:
                 raise FailureError(found.check, found.message, check.call)
-
-
-def _same_bits(x: Array, y: Array) -> bool:
-    pairs = zip(runs(x), runs(y), strict=True)
-    return (x.shape, x.dtype) == (y.shape, y.dtype) and all(a.tobytes() == b.tobytes() for a, b in pairs)
 
 
 def _built(subject: Subject, case: Case, dtype: str, seed: int) -> tuple[Case, Call]:

@@ -25,6 +25,11 @@ def runs(x: Array) -> Iterator[Array]:
         yield from (run for row in x for run in runs(row))
 
 
+def same_bytes(x: Array, y: Array) -> bool:
+    pairs = zip(runs(x), runs(y), strict=True)
+    return (x.shape, x.dtype) == (y.shape, y.dtype) and all(a.tobytes() == b.tobytes() for a, b in pairs)
+
+
 @dataclass(frozen=True, eq=False)
 class Call:
     """The arguments of one call.

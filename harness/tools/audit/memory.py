@@ -14,6 +14,7 @@ from typing import Any
 import numpy as np
 import torch
 
+from goldref.ops.call import same_bytes
 from goldref.reference.formats import Array
 from goldref.reference.graph.torch_tracing.memory import name_of
 from goldref.tools.audit.observation import Layout
@@ -117,11 +118,6 @@ def array_of(x: Any) -> Array:
         return _strided(_bytes(x), layout_of(x), name_of(x.dtype))
 
 
-def same_bits(a: Array, b: Array) -> bool:
-    bits = f"u{a.itemsize}"
-    return a.dtype == b.dtype and np.array_equal(a.view(bits), b.view(bits))
-
-
 class Memory:
     _held = 0
 
@@ -151,7 +147,7 @@ class Memory:
             contents = self.take(x)
         elif x.numel():
             is_unwritten = contents.is_blank and not may_be_blank and contents.owner == owner
-            if is_unwritten or not same_bits(_strided(contents.data, layout, dtype), array_of(x)):
+            if is_unwritten or not same_bytes(_strided(contents.data, layout, dtype), array_of(x)):
                 contents, self.met_opaque = self.take(x, owner=owner, gap=OPAQUE), True
         if contents.owner not in (owner, -1):
             contents = contents.cut()

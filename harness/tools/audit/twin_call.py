@@ -12,11 +12,12 @@ from typing import Any
 import numpy as np
 
 from goldref.judge.frameworks import load_framework
+from goldref.ops.call import same_bytes
 from goldref.reference.formats import FLOAT32, FLOAT_FORMATS
 from goldref.reference.graph import NotModelledError
 from goldref.tools.audit.differences import Line, line_of, settings_of
 from goldref.tools.audit.hugging_face import MASK, visible_keys
-from goldref.tools.audit.memory import Contents, Memory, Ran, View, array_of, same_bits
+from goldref.tools.audit.memory import Contents, Memory, Ran, View, array_of
 from goldref.tools.audit.nests import Frozen, by_name, counters_in, state_of, take_state, tensors_in
 from goldref.tools.audit.observation import Basis, ModuleCall, Observation, Observed, found_in
 from goldref.tools.audit.programs import Writer, history
@@ -96,7 +97,7 @@ class TwinCall:
         left = by_name(module, *arguments)
         ours, theirs = _near(given), _near(left)
         for path in before.keys() & ours.keys() & theirs.keys():
-            is_intact = (same_bits(before[path].array, array_of(x[path])) for x in (ours, theirs))
+            is_intact = (same_bytes(before[path].array, array_of(x[path])) for x in (ours, theirs))
             self._visit.overwritten += [path] * (tuple(is_intact) == (True, False))
         their_counters = counters_in(left)
         for path, x in counters_in(given).items():
@@ -178,7 +179,7 @@ class TwinCall:
         for path, x in _near(theirs).items():
             if path in given and given[path].shape == x.shape and not self._memory.is_weight(given[path]):
                 x = before[path] if path in child.overwritten else x
-                self._substitute(given[path], x, scope, is_changed=not same_bits(array_of(x), array_of(before[path])))
+                self._substitute(given[path], x, scope, is_changed=not same_bytes(array_of(x), array_of(before[path])))
                 if path in child.overwritten:
                     self._overwritten[self._memory.read(given[path], _OWNER).contents] = child.call, path
         for name in ours.keys() & theirs.keys():
@@ -205,7 +206,7 @@ class TwinCall:
         made = [path for path, x in views.items() if x.contents and (x.contents.ran or x.contents.gap)]
         # What one program gives is judged together, since its indices say how it broke the ties in its values.
         for group in [made] * bool(made) + [[path] for path in paths if path not in made]:
-            is_same = all(same_bits(views[x].array, outputs[x]) for x in group)
+            is_same = all(same_bytes(views[x].array, outputs[x]) for x in group)
             if group is made or not is_same:
                 self._observe(order, {x: views[x] for x in group}, [outputs[x] for x in group], is_same=is_same)
 
