@@ -113,11 +113,19 @@ _STAND_INS: dict[str, dict[str, Any]] = {
 }
 
 
+def _instruction(frame: FrameType) -> str:
+    """The one that it is running. From Python 3.12 a lookup that has run before reports the cache entries after it."""
+    code, at = frame.f_code.co_code, frame.f_lasti
+    while dis.opname[code[at]] == "CACHE":
+        at -= 2
+    return dis.opname[code[at]]
+
+
 def _is_traced(frame: FrameType | None, name: str) -> bool:
     if not (frame and is_recording()) or f"{frame.f_globals.get('__name__')}.".startswith(_OURS):
         return False
     # An extension has no frame of its own, and would take a stand-in's result for an array's memory.
-    if dis.opname[frame.f_code.co_code[frame.f_lasti]] not in _LOOKUPS or name not in frame.f_code.co_names:
+    if _instruction(frame) not in _LOOKUPS or name not in frame.f_code.co_names:
         return False
     while frame and frame.f_globals.get("__name__") != "goldref.reference.graph.numpy_tracing":
         if frame.f_code.co_name == "<module>":  # What an import makes outlives the trace.
