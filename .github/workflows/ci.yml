@@ -21,7 +21,7 @@ jobs:
     strategy:
       fail-fast: false
       matrix:
-        env: [lint, types, tests, cpu, cuda-emulated, tpu-emulated, metal-emulated, vulkan-emulated]
+        env: [lint, types, tests, newest, cpu, cuda-emulated, tpu-emulated, metal-emulated, vulkan-emulated]
     env:
       TOXENV: ${{ matrix.env }}
     steps:
@@ -30,7 +30,7 @@ jobs:
           persist-credentials: false
       - uses: actions/setup-python@v5
         with:
-          python-version: "3.11"
+          python-version: ${{ matrix.env == 'newest' && '3.14' || '3.11' }}
       - name: Install lavapipe and Clang
         if: matrix.env == 'tests' || matrix.env == 'vulkan-emulated'
         run: sudo apt-get update && sudo apt-get install -y mesa-vulkan-drivers libvulkan1 clang
