@@ -4,13 +4,13 @@ from collections.abc import Callable, Iterator
 from contextlib import nullcontext
 from dataclasses import replace
 from functools import cache, partial
+from importlib.util import find_spec
 from typing import Any
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 from jax.experimental.pallas import tpu as pltpu
-from jax.experimental.pallas.ops.gpu.attention import mha
 from jax.experimental.pallas.ops.tpu import splash_attention as splash
 from jax.experimental.pallas.ops.tpu.flash_attention import flash_attention
 
@@ -31,6 +31,8 @@ _TPU_DTYPES = ("float32", "bfloat16")
 def gpu_flash(
     interpret: bool, q: jax.Array, k: jax.Array, v: jax.Array, *, scale: float, causal: bool = False
 ) -> jax.Array:
+    from jax.experimental.pallas.ops.gpu.attention import mha
+
     return mha(q, k, v, None, sm_scale=scale, causal=causal, interpret=interpret)
 
 
@@ -116,7 +118,8 @@ _TPU_SPLASH = Kernel(
 
 
 def kernels(place: Place) -> Iterator[Kernel]:
-    for backend, kernel in (("cuda", _GPU_FLASH), ("tpu", _TPU_FLASH), ("tpu", _TPU_SPLASH)):
+    has_gpu_flash = find_spec("jax.experimental.pallas.ops.gpu.attention") is not None  # JAX 0.12 has dropped it.
+    for backend, kernel in (*[("cuda", _GPU_FLASH)] * has_gpu_flash, ("tpu", _TPU_FLASH), ("tpu", _TPU_SPLASH)):
         interpret = place.interprets(backend)
         if interpret or device_at(place) == backend:
             device = "cpu" if interpret else backend

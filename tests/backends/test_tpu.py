@@ -153,6 +153,8 @@ def test_self_test_names_a_broken_primitive(emulated, monkeypatch, fault):
     from goldref.kernels.tpu import self_test, target
 
     if fault == "a sum of rounded terms":
+        if jax.__version_info__ >= (0, 12):
+            pytest.skip("this XLA no longer has the fault that the option avoids")
         monkeypatch.delitem(target.COMPILER_OPTIONS, "xla_cpu_experimental_ynn_fusion_type")
     else:
         dot = self_test.dot

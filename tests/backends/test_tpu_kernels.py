@@ -3,6 +3,7 @@
 Both go through the host code that a TPU uses, which the suite's emulated runs do not.
 """
 
+from contextlib import nullcontext
 from dataclasses import replace
 
 import numpy as np
@@ -115,8 +116,10 @@ def test_stays_in_bounds_without_races_and_matches_the_emulator(name, races):
 
 
 def test_two_cores_writing_one_tile_is_a_race(races):
-    copy_tiles(CHECKED, own_tile, lambda i, _: (0, 0)).block_until_ready()
-    assert any(detector.races_found for detector in races)
+    raises = jax.__version_info__ >= (0, 12)
+    with pytest.raises(jax.errors.JaxRuntimeError, match="RACE DETECTED") if raises else nullcontext():
+        copy_tiles(CHECKED, own_tile, lambda i, _: (0, 0)).block_until_ready()
+    assert raises or any(detector.races_found for detector in races)
 
 
 def test_reading_past_the_end_is_caught(races):

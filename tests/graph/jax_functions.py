@@ -84,6 +84,7 @@ FUNCTIONS = {
         *(getattr(jnp, name)(x) for name in ("exp", "expm1", "tanh", "sin", "arctan", "sinh", "cbrt", "square")),
         *(getattr(jnp, name)(abs(x) + 0.5) for name in ("log", "log1p", "log2", "sqrt", "reciprocal")),
     ],
+    "polynomial": lambda x: (jnp.polyval(x[0, :3], x), jax.grad(lambda x: jnp.tanh(x).sum())(x)),
     "powers": lambda x, y, start: (x**3, x**-2, abs(x) ** y, 2.0**x, x**start, abs(x) ** 0.5),
     "whole-numbers": lambda x: (jnp.floor(x), jnp.ceil(x), jnp.round(x), lax.round(x), jnp.sign(x), x.astype(int)),
     "moments": lambda x: (jax.nn.standardize(x), x.var(-1, ddof=1), x.std(0, keepdims=True), x.mean()),

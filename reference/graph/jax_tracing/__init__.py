@@ -27,7 +27,7 @@ def trace(function: Callable[..., Any], specs: Mapping[str, Spec], options: Mapp
     def jaxpr_for(specs: Mapping[str, Spec]) -> Any:
         # JAX would sort the keys of a dict of outputs.
         flat = jax.make_jaxpr(lambda *arrays: leaves(function(*arrays, **options)))
-        return flat(*(jax.ShapeDtypeStruct(*spec) for spec in specs.values()))
+        return flat(*(jax.ShapeDtypeStruct(x.shape, jax.dtypes.canonicalize_dtype(x.dtype)) for x in specs.values()))
 
     name = getattr(function, "__name__", "the function")
     try:

@@ -9,7 +9,7 @@ import numpy as np
 from jax.extend.core import ClosedJaxpr, Jaxpr, Literal
 
 from goldref.reference.formats import Array, widen
-from goldref.reference.graph.jax_tracing.lines import line_of
+from goldref.reference.graph.jax_tracing.lines import lines_of
 from goldref.reference.graph.spec import is_float
 
 #: Every decimal with no more digits than this survives a trip through float32.
@@ -28,14 +28,14 @@ class Digits:
         for x in getattr(jaxpr, "consts", ()):
             self._add(None, x)
         for equation in jaxpr.eqns:
-            line = line_of(equation, caller)
+            users_line, line = lines_of(equation, caller)
             for operand in equation.invars:
                 if isinstance(operand, Literal):
                     self._add((line, equation.primitive.name), operand.val)
             for param in equation.params.values():
                 for part in param if isinstance(param, tuple) else [param]:
                     if isinstance(part, ClosedJaxpr | Jaxpr):
-                        self._collect(part, line)
+                        self._collect(part, users_line)
 
     def _add(self, place: Hashable, x: Any) -> None:
         if is_float(str(jax.typeof(x).dtype)) and not isinstance(x, jax.Ref):

@@ -14,7 +14,7 @@ from jax.extend.core import Literal
 
 from goldref.reference.graph.jax_tracing.constants import Digits
 from goldref.reference.graph.jax_tracing.indexing import INDEXING
-from goldref.reference.graph.jax_tracing.lines import is_jaxs_own, line_of
+from goldref.reference.graph.jax_tracing.lines import is_jaxs_own, lines_of
 from goldref.reference.graph.jax_tracing.primitives import RULES, select
 from goldref.reference.graph.recorder import at, refusal
 from goldref.reference.graph.reductions import inexact
@@ -46,11 +46,11 @@ def held(x: Any) -> Any:
 
 class Interpreter:
     def __init__(self, digits: Digits) -> None:
-        self._digits, self._line = digits, ""
-        self._lines: dict[tuple[int, str], str] = {}
+        self._digits, self._users_line = digits, ""
+        self._lines: dict[tuple[int, str], tuple[str, str]] = {}
 
     def call(self, closed: Any, arguments: Sequence[Any]) -> list[Any]:
-        jaxpr, caller = getattr(closed, "jaxpr", closed), self._line
+        jaxpr, caller = getattr(closed, "jaxpr", closed), self._users_line
         values = dict(zip(jaxpr.invars, arguments, strict=True))
         closed_over = dict(zip(jaxpr.constvars, getattr(closed, "consts", ()), strict=True))
 
@@ -63,12 +63,12 @@ class Interpreter:
 
         for equation in _needed(jaxpr):
             if (id(equation), caller) not in self._lines:
-                self._lines[id(equation), caller] = line_of(equation, caller)
-            self._line = self._lines[id(equation), caller]
-            with at(self._line) if self._line else nullcontext():
-                operands = [read(x, (self._line, equation.primitive.name)) for x in equation.invars]
+                self._lines[id(equation), caller] = lines_of(equation, caller)
+            self._users_line, line = self._lines[id(equation), caller]
+            with at(line) if line else nullcontext():
+                operands = [read(x, (line, equation.primitive.name)) for x in equation.invars]
                 values.update(zip(equation.outvars, self._results(equation, operands), strict=True))
-        self._line = caller
+        self._users_line = caller
         return [read(x, None) for x in jaxpr.outvars]
 
     def _constant(self, x: Any, aval: Any, place: Hashable) -> Any:
@@ -90,6 +90,8 @@ class Interpreter:
             results = self.call(params[_CALLS[name]], operands)
             is_variance = params.get("name") == "_var" and is_jaxs_own(params["jaxpr"]) and len(operands) == 2
             return [_any_variance(params["jaxpr"], operands[0], *results)] if is_variance else results
+        if name == "call_hi_primitive":
+            return self.call(_expanded(params["_prim"]), operands)
         if name in control:
             return control[name](operands, **params)
         if name.startswith(_RANDOM):
@@ -103,9 +105,11 @@ class Interpreter:
         results = results if equation.primitive.multiple_results else [results]
         return [_as(aval, x) for aval, x in zip(avals, results, strict=True)]
 
-    def _scan(
-        self, operands: list[Any], *, jaxpr: Any, length: int, num_consts: int, num_carry: int, reverse: bool, **_: Any
-    ) -> list[Any]:
+    def _scan(self, operands: list[Any], *, jaxpr: Any, length: int, reverse: bool, **params: Any) -> list[Any]:
+        if "ft_in" in params:  # From JAX 0.11.
+            num_consts, num_carry, _ = map(len, params["ft_in"].unpack())
+        else:
+            num_consts, num_carry = params["num_consts"], params["num_carry"]
         shared, carry, inputs = _split(operands, num_consts, num_carry)
         order, steps = slice(None, None, -1 if reverse else 1), []
         for step in range(length)[order]:
@@ -137,6 +141,12 @@ class Interpreter:
             return self.call(branches[int(index)], arguments)
         outcomes = [self.call(branch, arguments) for branch in branches]
         return [select(index, *map(held, cases)) for cases in zip(*outcomes, strict=True)]
+
+
+def _expanded(primitive: Any) -> Any:
+    """The jaxpr that one of JAX's high-level primitives, such as searchsorted, stands for."""
+    flat = jax.make_jaxpr(lambda *arrays: primitive.expand(*jax.tree.unflatten(primitive.in_tree, arrays)))
+    return flat(*primitive.in_avals_flat)
 
 
 def _needed(jaxpr: Any) -> list[Any]:

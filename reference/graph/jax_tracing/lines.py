@@ -20,12 +20,13 @@ def users_line(frames: Iterable[tuple[str, int]]) -> str:
     return next((source_line(file, line) for file, line in frames if not file.startswith(_NOT_THE_USERS)), "")
 
 
-def line_of(equation: Any, caller: str) -> str:
-    """`caller` is the line of the equation that holds this one, such as a call of jnp.where; empty at the top."""
+def lines_of(equation: Any, caller: str) -> tuple[str, str]:
+    """The user's line and the line to show. `caller` is the user's line of the equation that holds this one, if any."""
     traceback = equation.source_info.traceback
     frames = [(x.file_name, x.line_num) for x in traceback.frames] if traceback else []
     formulas = (source_line(file, line) for file, line in frames if file.startswith(_FORMULAS))
-    return users_line(frames) or caller or next(formulas, "")
+    own = users_line(frames) or caller
+    return own, own or next(formulas, "")
 
 
 def is_jaxs_own(closed: Any) -> bool:

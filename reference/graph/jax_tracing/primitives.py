@@ -1,7 +1,7 @@
 """JAX's primitives in NumPy's words. A rule gets the operands, the parameters, and the type of the result as `out`."""
 
 from collections.abc import Callable, Sequence
-from functools import partial
+from functools import partial, reduce
 from typing import Any
 
 import ml_dtypes
@@ -147,7 +147,7 @@ def _multiply(a: Any, b: Any, *, out: Any, **_: Any) -> Any:
 
 _WITHOUT_PARAMETERS: dict[str, Callable[..., Any]] = {
     **{name: partial(library, name) for name in LIBRARY},
-    **{name: getattr(np, name) for name in ("add", "abs", "sign", "floor", "ceil", "square", "exp2")},
+    **{name: getattr(np, name) for name in ("add", "abs", "sign", "floor", "ceil", "square", "exp2", "log2")},
     **dict.fromkeys(("lt", "lt_to"), np.less),
     **dict.fromkeys(("le", "le_to"), np.less_equal),
     **dict.fromkeys(("eq", "eq_to"), np.equal),
@@ -169,6 +169,8 @@ _WITHOUT_PARAMETERS: dict[str, Callable[..., Any]] = {
     "rsqrt": rsqrt,
     "cbrt": composite(lambda x: np.sign(x) * abs(x) ** (1 / 3)),
     "logistic": sigmoid,
+    "one_minus_square": lambda x: (1 + x) * (1 - x),
+    "polynomial": lambda x, *rising: reduce(lambda total, a: total * x + a, rising[::-1]),
     "and": np.bitwise_and,
     "or": np.bitwise_or,
     "xor": np.bitwise_xor,
