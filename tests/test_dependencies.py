@@ -80,6 +80,13 @@ def test_an_old_pytest_benchmark_does_not_stop_a_parallel_run(tmp_path):
     assert (status(), status("-o", "addopts=")) == (pytest.ExitCode.OK, pytest.ExitCode.INTERNAL_ERROR)
 
 
+def test_a_parallel_run_that_ends_early_says_why():
+    command = [sys.executable, "-P", "-m", "pytest", "-n2", "conformance/absent.py"]
+    run = subprocess.run(command, cwd=ROOT, capture_output=True, text=True)
+    assert "Traceback" not in run.stderr
+    assert run.returncode != pytest.ExitCode.OK
+
+
 @pytest.mark.parametrize(
     ("backend", "module", "variables", "reason"),
     [
