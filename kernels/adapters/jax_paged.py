@@ -10,7 +10,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 from jax.experimental.pallas import tpu as pltpu
-from jax.experimental.pallas.ops.tpu.ragged_paged_attention import ragged_paged_attention
+from jax.experimental.pallas.ops.tpu.ragged_paged_attention import kernel, ragged_paged_attention
 
 from goldref.kernels.adapters.jax_ops import device_at, float32_products
 from goldref.kernels.adapters.place import Place
@@ -37,7 +37,8 @@ def _masked_store(ref: Any, value: jax.Array, *, mask: jax.Array) -> None:
 @contextmanager
 def _interpreted() -> Iterator[None]:
     """The TPU interpreter cannot reshape a ref. The plain one can, but has no masked store into part of one."""
-    with pltpu.force_tpu_interpret_mode(True), patch.object(pltpu, "store", _masked_store):
+    # The kernel's own `pltpu`, which from JAX 0.12 is another module than ours.
+    with pltpu.force_tpu_interpret_mode(True), patch.object(kernel.pltpu, "store", _masked_store):
         yield
 
 
