@@ -16,6 +16,7 @@ from goldref.judge.trial import examine_call
 from goldref.kernels.cpu.matmul import matmul
 
 from ..large.forcing import in_blocks
+from ..subjects.faults import crossed as crossed_faults
 from ..subjects.faults import delta_rule as delta_rule_faults
 from ..subjects.faults import gated_activation as gated_faults
 from ..subjects.faults import kda as kda_faults
@@ -49,6 +50,12 @@ def test_a_rule_names_the_option_that_leads_round_the_fault():
     cases = [f"x-{x}narrow-window{y}" for x in ("", "causal+") for y in ("", "+B3", "+grouped", "+D64")]
     report = goldref.check("sdpa", sdpa_faults.IgnoresWindowUnlessCausal(), cases=cases)
     assert "with window, without causal" in report.diagnoses[0].text
+
+
+def test_a_pass_among_many_rows_bounds_a_rule():
+    """At T = 32768 the draws stop at 0.74 of the budget, which is no sign of the fault."""
+    report = goldref.check("moe", crossed_faults.CountsQuantisedRowsIn16Bits(), cases="x-q8_0+T65539*")
+    assert "when T * top_k > 32768; look for a signed 16-bit index" in report.diagnoses[0].text
 
 
 def test_a_saturated_softmax_is_no_ignored_scale():
