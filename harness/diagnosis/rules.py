@@ -10,7 +10,7 @@ from typing import Any
 from goldref.diagnosis import variations
 from goldref.diagnosis.context import DiagnosisContext, Failure
 from goldref.diagnosis.size_relations import Condition, on_one_size
-from goldref.diagnosis.size_search import SizeSearch, is_clear_pass, is_jump
+from goldref.diagnosis.size_search import NEARLY_FAILING, SizeSearch, is_jump
 from goldref.diagnosis.time_limit import OutOfTimeError
 from goldref.diagnosis.variations import at_sizes, options_of, outcome, severity
 from goldref.judge.verdict import Verdict
@@ -176,7 +176,8 @@ class Rule:
                 given.setdefault(name, []).append(value)
 
         def is_exception(name: str) -> bool:
-            return is_clear_pass(outcome(context, replace(case, options={**case.options, name: given[name][0]})))
+            result = outcome(context, replace(case, options={**case.options, name: given[name][0]}))
+            return bool(result and result.verdict is Verdict.PASS and severity(result) < NEARLY_FAILING)
 
         common = (name for name, values in given.items() if name not in usual and len(values) >= _MANY)
         return replace(self, unless=tuple(filter(is_exception, common)))

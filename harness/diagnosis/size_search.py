@@ -8,12 +8,14 @@ from goldref.diagnosis.context import Failure, symptom
 from goldref.diagnosis.size_relations import Condition, Scan, joined, on_one_size
 from goldref.diagnosis.size_rules import clause_of, scan_size
 from goldref.diagnosis.variations import at_sizes, outcome, severity
-from goldref.judge.constants import COMFORTABLE
+from goldref.judge.constants import COMFORTABLE, MANY_ROWS
 from goldref.judge.verdict import Result, Verdict
 from goldref.ops.case import Case, Sizes
 
 #: Rounding grows by degrees. An error that grows so many times in one step has taken another path.
 _JUMP = 4.0
+#: A pass with so much of its budget spent may have the fault too.
+NEARLY_FAILING = 0.7
 #: Many faults need two or three of something before they can show at all. That is no fault of those sizes.
 _DEGENERATE = 4
 #: Before the others are varied, a size above the first is brought down as far as it fails, but not below the second.
@@ -27,11 +29,14 @@ class SizeSearch:
     def __init__(self, failure: Failure, case: Case) -> None:
         self.context, self.case, self._symptom = failure.context, case, symptom(failure.result)
         self._results: dict[Sizes, Result | None] = {}
+        # Among many rows, a right kernel's worst ends just under the share at which the draws stop.
+        is_long = any(isinstance(x, int) and x >= MANY_ROWS for x in case.sizes or ())
+        self._clear = COMFORTABLE if is_long else NEARLY_FAILING
 
     def _fails(self, result: Result | None) -> bool | None:
         if result and result.verdict is Verdict.FAIL:
             return symptom(result) == self._symptom or None
-        return False if is_clear_pass(result) else None
+        return False if result and result.verdict is Verdict.PASS and severity(result) < self._clear else None
 
     def test(self, sizes: Sizes) -> bool | None:
         if sizes not in self._results:
@@ -116,11 +121,6 @@ class SizeSearch:
         passing = [size for size, fails in condition.clause.seen.items() if not fails]
         usual = getattr(self.context.plain.sizes, condition.clause.dimension, None)
         return isinstance(passing[0], tuple) or max(passing) >= _DEGENERATE or usual in passing
-
-
-def is_clear_pass(result: Result | None) -> bool:
-    """One with more of its budget spent may have the fault too. Among many rows, right ones end just under that."""
-    return bool(result and result.verdict is Verdict.PASS and severity(result) <= COMFORTABLE)
 
 
 def is_jump(wrong: Result, right: Result | None) -> bool:
