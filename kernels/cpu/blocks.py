@@ -13,10 +13,6 @@ _UE4M3 = np.abs(np.arange(256, dtype=np.uint8).view(ml_dtypes.float8_e4m3fn).ast
 _UE4M3[[0x7F, 0xFF]] = 0, 480
 
 
-def _bits(packed: Array) -> Array:
-    return np.unpackbits(packed, axis=-1, bitorder="little")
-
-
 def _q8_0(blocks: Array) -> Array:
     return half(blocks, 0) * blocks[..., 2:].view(np.int8)
 
@@ -31,7 +27,7 @@ def _q4_1(blocks: Array) -> Array:
 
 def _five_bits(packed: Array) -> Array:
     """32 top bits, and then the nibbles."""
-    return fields(packed[..., 4:], 4, 16) | _bits(packed[..., :4]) * np.uint8(16)
+    return fields(packed[..., 4:], 4, 16) | fields(packed[..., :4], 1) * np.uint8(16)
 
 
 def _q5_0(blocks: Array) -> Array:
