@@ -6,7 +6,7 @@ from goldref.conformance.blocks import TYPES, whole_blocks, width
 from goldref.conformance.invariants import WIDE
 from goldref.conformance.moe import families as f
 from goldref.conformance.moe import variants as v
-from goldref.conformance.moe.quantised import with_blocks
+from goldref.conformance.moe.quantised import with_stock_blocks
 from goldref.conformance.moe.scaled_cases import ON_GRID, block_length
 from goldref.conformance.moe.scaling import MOE_SCHEMES
 from goldref.kernels.blocks import CORE_TYPES
@@ -22,7 +22,7 @@ def _format(quantization: str) -> Level:
         quantization=types,
         H=lambda s: whole_blocks(s.H, quantization),
         I=lambda s: whole_blocks(s.I, quantization),
-        change=lambda case: replace(case, family=with_blocks(types, case.family)),
+        change=lambda case: replace(case, family=with_stock_blocks(types, case.family)),
         # Blocks are too wide for a cheap case with many rows. The types that most kernels take get one all the same.
         allowance=1 if quantization not in CORE_TYPES else 9 if width(quantization) == 32 else 3,
         # Rows are whole blocks, whose bytes lie side by side, and these inputs are aimed by the values of the weights.

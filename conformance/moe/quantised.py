@@ -3,7 +3,10 @@
 import math
 from collections.abc import Iterator
 from dataclasses import replace
+from threading import Lock
 from typing import Any
+
+from cachetools import LRUCache, cached
 
 from goldref.conformance.blocks import TYPES, random_blocks, width
 from goldref.conformance.invariants import WIDE, viewed
@@ -13,11 +16,21 @@ from goldref.kernels.blocks import CORE_TYPES
 from goldref.ops.call import Call
 from goldref.ops.case import Case, CaseMaker, Family
 from goldref.ops.draw import Draw
+from goldref.reference.formats import Array
 
 Types = tuple[str, str, str]
 
 #: The mix that llama.cpp calls Q4_K_M.
 Q4_K_M = ("Q4_K", "Q4_K", "Q6_K")
+_STOCK_BYTES = 2**24
+
+
+def _weights(draw: Draw, types: Types, s: f.Sizes, size: float | None = None) -> dict[str, Array]:
+    shapes = {"w_gate": s.up, "w_up": s.up, "w_down": s.down}
+    return {
+        name: random_blocks(draw, kind, shape, size or 1 / math.sqrt(shape[-1]))
+        for (name, shape), kind in zip(shapes.items(), types, strict=True)
+    }
 
 
 def with_blocks(types: Types, family: Family = f.normal, x_size: float = 1.0, w_size: float | None = None) -> Family:
@@ -25,13 +38,26 @@ def with_blocks(types: Types, family: Family = f.normal, x_size: float = 1.0, w_
 
     def quantised_experts(draw: Draw, s: f.Sizes) -> Call:
         call = family(draw, s._replace(I=1))
-        shapes = {"w_gate": s.up, "w_up": s.up, "w_down": s.down}
-        blocks = {
-            name: random_blocks(draw, kind, shape, w_size or 1 / math.sqrt(shape[-1]))
-            for (name, shape), kind in zip(shapes.items(), types, strict=True)
-        }
-        call = replace(call, arrays={**call.arrays, **blocks})
+        call = replace(call, arrays={**call.arrays, **_weights(draw, types, s, w_size)})
         return call if x_size == 1 else call.with_(x=call.wide("x") * x_size)
+
+    return quantised_experts
+
+
+@cached(LRUCache(_STOCK_BYTES, lambda weights: sum(w.nbytes for w in weights.values())), lock=Lock())
+def _stock(types: Types, s: f.Sizes, seed: int) -> dict[str, Array]:
+    weights = _weights(Draw(f"moe {' '.join(types)} weights", seed, "float32"), types, s)
+    for w in weights.values():
+        w.flags.writeable = False
+    return weights
+
+
+def with_stock_blocks(types: Types, family: Family) -> Family:
+    """The same, but the weights depend only on their shape and the seed, so that many cases make and decode them once."""
+
+    def quantised_experts(draw: Draw, s: f.Sizes) -> Call:
+        call = family(draw, s._replace(I=1))
+        return replace(call, arrays={**call.arrays, **_stock(types, s._replace(T=1, top_k=1), draw.seed)})
 
     return quantised_experts
 

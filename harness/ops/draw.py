@@ -20,7 +20,7 @@ class Draw:
     def __init__(self, case_id: str, seed: int, dtype: str, options: Mapping[str, Any] | None = None) -> None:
         #: The case's, for a family whose inputs depend on one, as they do on a format.
         self.options = options or {}
-        self.dtype, self.format = dtype, FORMATS[dtype]
+        self.seed, self.dtype, self.format = seed, dtype, FORMATS[dtype]
         self._bits = np.random.PCG64(int.from_bytes(hashlib.sha256(f"{case_id} {seed}".encode()).digest()))
 
     def _words(self, *shape: int) -> Array:
