@@ -10,7 +10,7 @@ from typing import Any
 from goldref.diagnosis import variations
 from goldref.diagnosis.context import DiagnosisContext, Failure
 from goldref.diagnosis.size_relations import Condition, on_one_size
-from goldref.diagnosis.size_search import NEARLY_FAILING, SizeSearch, is_jump
+from goldref.diagnosis.size_search import SizeSearch, is_jump
 from goldref.diagnosis.time_limit import OutOfTimeError
 from goldref.diagnosis.variations import at_sizes, options_of, outcome, severity
 from goldref.judge.verdict import Verdict
@@ -176,8 +176,8 @@ class Rule:
                 given.setdefault(name, []).append(value)
 
         def is_exception(name: str) -> bool:
-            result = outcome(context, replace(case, options={**case.options, name: given[name][0]}))
-            return bool(result and result.verdict is Verdict.PASS and severity(result) < NEARLY_FAILING)
+            changed = replace(case, options={**case.options, name: given[name][0]})
+            return self.search.is_clear_pass(outcome(context, changed))
 
         common = (name for name, values in given.items() if name not in usual and len(values) >= _MANY)
         return replace(self, unless=tuple(filter(is_exception, common)))
@@ -230,9 +230,13 @@ class Rule:
         )
         return ", ".join(f"{word} {' and '.join(texts)}" for word, texts in parts if texts)
 
+    @property
+    def passes(self) -> int:
+        """How many of the report's passes meet it. Their inputs hide the fault, or the rule lacks a part."""
+        return sum(map(self.holds, self.context.passed()))
+
     def agreement(self, failures: Sequence[Failure]) -> str:
-        """The report's passes that meet it, in words. Their inputs hide the fault, or the rule lacks a part."""
-        passed = 0 if self.needs_inputs else sum(map(self.holds, self.context.passed()))
+        passed = 0 if self.needs_inputs else self.passes
         return f"; of the cases that meet this, {len(failures)} fail so and {passed} pass" if passed else ""
 
 

@@ -15,6 +15,8 @@ FAR = 4.0
 _NARROW_INDICES = {1 << 15: "a signed 16-bit", 1 << 16: "an unsigned 16-bit", 1 << 31: "a signed 32-bit"}
 #: A wrapped index shows only once something is read through it.
 _NEAR = 0.01
+#: An option with so many passes for each failure is not ignored. The failures need something more.
+_RARE = 8
 
 
 def narrow_index(size: int) -> str:
@@ -63,7 +65,9 @@ def _by_rule(failure: Failure, rule: Rule) -> Cause:
         text += "".join(f"; {note}" for note in notes if note) + fitted.agreement(failures)
         if combination := failure.memo.get("combination"):
             text += f". The least combination that fails is {combination}"
-        return Cause(_kind(failure, fitted), text, explains, claim, evidence=fitted.names)
+        kind = _kind(failure, fitted)
+        is_rare = kind == "ignored-option" and fitted.passes >= _RARE * len(failures)
+        return Cause("unknown" if is_rare else kind, text, explains, claim, evidence=fitted.names)
 
     return Cause(_kind(failure, rule), rule.words, explains, finish=finish)
 
@@ -78,7 +82,7 @@ def shape_pattern(context: DiagnosisContext, failure: Failure) -> Cause | None:
     """`shape`, if the rule is a tile's or an index's. A lost state or a misapplied option would give a mere bound."""
     rule = rule_of(failure)
     # Where only some inputs show a fault, the sizes at which they happen to do so can look periodic.
-    agrees = sum(map(rule.holds, context.passed())) <= sum(rule.holds(x.case) for x in context.failures)
+    agrees = rule.passes <= sum(rule.holds(x.case) for x in context.failures)
     is_periodic = agrees and any(x.clause and x.clause.form == "periodic" for x in rule.conditions)
     return shape(context, failure) if is_periodic or any(narrow_index(x.threshold) for x in rule.conditions) else None
 

@@ -15,7 +15,7 @@ from goldref.ops.case import Case, Sizes
 #: Rounding grows by degrees. An error that grows so many times in one step has taken another path.
 _JUMP = 4.0
 #: A pass with so much of its budget spent may have the fault too.
-NEARLY_FAILING = 0.7
+_NEARLY_FAILING = 0.7
 #: Many faults need two or three of something before they can show at all. That is no fault of those sizes.
 _DEGENERATE = 4
 #: Before the others are varied, a size above the first is brought down as far as it fails, but not below the second.
@@ -31,12 +31,15 @@ class SizeSearch:
         self._results: dict[Sizes, Result | None] = {}
         # Among many rows, a right kernel's worst ends just under the share at which the draws stop.
         is_long = any(isinstance(x, int) and x >= MANY_ROWS for x in case.sizes or ())
-        self._clear = COMFORTABLE if is_long else NEARLY_FAILING
+        self._clear = COMFORTABLE if is_long else _NEARLY_FAILING
 
     def _fails(self, result: Result | None) -> bool | None:
         if result and result.verdict is Verdict.FAIL:
             return symptom(result) == self._symptom or None
-        return False if result and result.verdict is Verdict.PASS and severity(result) < self._clear else None
+        return False if self.is_clear_pass(result) else None
+
+    def is_clear_pass(self, result: Result | None) -> bool:
+        return bool(result and result.verdict is Verdict.PASS and severity(result) < self._clear)
 
     def test(self, sizes: Sizes) -> bool | None:
         if sizes not in self._results:

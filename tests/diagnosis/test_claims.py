@@ -18,6 +18,7 @@ from goldref.kernels.cpu.matmul import matmul
 from ..large.forcing import in_blocks
 from ..subjects.faults import crossed as crossed_faults
 from ..subjects.faults import delta_rule as delta_rule_faults
+from ..subjects.faults import features as feature_faults
 from ..subjects.faults import gated_activation as gated_faults
 from ..subjects.faults import kda as kda_faults
 from ..subjects.faults import matmul as matmul_faults
@@ -56,6 +57,11 @@ def test_a_pass_among_many_rows_bounds_a_rule():
     """At T = 32768 the draws stop at 0.74 of the budget, which is no sign of the fault."""
     report = goldref.check("moe", crossed_faults.CountsQuantisedRowsIn16Bits(), cases="x-q8_0+T65539*")
     assert "when T * top_k > 32768; look for a signed 16-bit index" in report.diagnoses[0].text
+
+
+def test_an_option_that_nearly_always_works_is_not_called_ignored():
+    (found,) = goldref.check("gdn_layer", feature_faults.TakesPadsToBeOnTheLeft(), cases="*pad*").diagnoses
+    assert (found.kind, found.evidence) == ("unknown", ("padding_mask",))
 
 
 def test_a_saturated_softmax_is_no_ignored_scale():
