@@ -90,8 +90,9 @@ def _sizes(**arrays: tuple[Any, str]) -> dict[str, int]:
     sizes: dict[str, int] = {}
     for name, (array, letters) in arrays.items():
         shape, dims = tuple(array.shape), letters.split()
-        known = ", ".join(f"{dim} = {sizes[dim]}" for dim in dims if dim in sizes)
-        if len(shape) != len(dims) or any(sizes.setdefault(d, n) != n for d, n in zip(dims, shape, strict=True)):
+        earlier = sizes.copy()
+        if len(shape) != len(dims) or tuple(map(sizes.setdefault, dims, shape)) != shape:
+            known = ", ".join(f"{dim} = {earlier[dim]}" for dim in dims if dim in earlier)
             raise ValueError(f"{name} has shape {shape}; expected [{', '.join(dims)}]" + (known and f" with {known}"))
     return sizes
 
@@ -116,7 +117,8 @@ def matmul_shape(a: Any, b: Any, quantization: str | None = None) -> MatmulShape
         right = (*right[:-2], unpacked(b, quantization).shape[-1], right[-2])
     if min(len(left), len(right)) < 2 or left[-1] != right[-2]:
         raise ValueError(f"a has shape {left} and b {right}; expected [..., M, K] and [..., K, N]")
-    return MatmulShape(np.broadcast_shapes(left[:-2], right[:-2]), left[-2], right[-1], left[-1])
+    batch = left[:-2] if left[:-2] == right[:-2] else np.broadcast_shapes(left[:-2], right[:-2])
+    return MatmulShape(batch, left[-2], right[-1], left[-1])
 
 
 def scaled_matmul_shape(

@@ -38,7 +38,7 @@ def scale_shape(shape: Sequence[int], block: Sequence[int]) -> tuple[int, ...]:
 def spread(scales: Array, block: Sequence[int], shape: Sequence[int]) -> Array:
     """The scale of each element of an array of `shape`."""
     for axis, length in enumerate(block, -len(block)):
-        scales = scales.take(np.arange(shape[axis]) // length, axis)
+        scales = scales.take(np.arange(shape[axis]) // length, axis) if length > 1 else scales
     return scales
 
 
@@ -58,7 +58,7 @@ def quantise(
     x = widen(x)
     peaks, largest = np.abs(x), largest_of(elements)
     for axis, length in enumerate(block, -len(block)):
-        peaks = np.maximum.reduceat(peaks, np.arange(0, x.shape[axis], length), axis)
+        peaks = np.maximum.reduceat(peaks, np.arange(0, x.shape[axis], length), axis) if length > 1 else peaks
     steps = peaks / largest
     if scales == E8M0:
         steps = binade(np.nextafter(2 * steps, 0)) if round_up else binade(peaks) / binade(np.array(largest))

@@ -147,15 +147,14 @@ def cast(x: Any, dtype: str) -> Array:
         return np.rint(np.clip(x, -128, 127)).astype(dtype, order="C")
     if dtype in NARROW_FLOATS:
         inside = np.clip(np.asarray(x, np.float64), float(ml_dtypes.finfo(dtype).min), largest_of(dtype))
-        return NARROW_FLOATS[dtype].round(inside).astype(dtype, order="C")
+        # float32 holds each exactly, and ml_dtypes narrows that twice as fast.
+        return NARROW_FLOATS[dtype].round(inside).astype(np.float32, order="C").astype(dtype)
     wide = np.asarray(x, np.float64)[()]
     rounded = wide if dtype == "float32" else FORMATS[dtype].round(wide)
     return rounded.astype(np.float32, order="C").astype(DTYPES[dtype], copy=False)
 
 
+@np.errstate(invalid="ignore")  # Uninitialised memory may hold a signalling NaN.
 def widen(x: Array) -> Array:
     """`x` as float64, exactly. A byte gets there much faster by a table."""
-    if x.dtype in _VALUES:
-        return np.asarray(_VALUES[x.dtype][x.view(np.uint8)])
-    with np.errstate(invalid="ignore"):  # Uninitialised memory may hold a signalling NaN.
-        return x.astype(np.float64)
+    return np.asarray(_VALUES[x.dtype][x.view(np.uint8)]) if x.dtype in _VALUES else x.astype(np.float64)

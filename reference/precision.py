@@ -178,6 +178,8 @@ class Precision:
 
     def _within(self, default: Format, spec: FormatSpec | None, dtype: str) -> Format:
         """The declared significand, with no less range than the default has."""
+        if spec is None and not self.flush_subnormals:
+            return default
         chosen = default if spec is None else _parse_format(spec, dtype)
         min_exponent = min(chosen.min_exponent, default.min_exponent)
         flushes = chosen.flushes or (self.flush_subnormals and min_exponent == FLOAT32.min_exponent)

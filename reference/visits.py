@@ -13,6 +13,8 @@ from goldref.reference.formats import Array
 
 #: Up to so many numbers for each expert, a turn of a loop costs more than they do. And up to so many in all.
 _MOST_EACH, _MOST_IN_ALL = 2**13, 2**20
+#: An expert's tokens come so many numbers at a time, which the CPU's cache holds, or so many times its weights.
+_MOST_AT_A_TIME, _REUSE = 2**16, 16
 
 
 class Visit(NamedTuple):
@@ -42,9 +44,11 @@ def visits(experts: Array, sizes: tuple[int, int] | None = None) -> Iterator[Vis
     if each <= _MOST_EACH and each * len(used) <= _MOST_IN_ALL:
         yield _at_once(used, slots, starts, counts, top_k)
         return
+    step = max(_MOST_AT_A_TIME, _REUSE * sizes[0]) // (sizes[1] or 1) if sizes else len(slots)
     for expert, start, count in zip(used.tolist(), starts.tolist(), counts.tolist(), strict=True):
-        tokens, ranks = np.divmod(slots[start : start + count], top_k)
-        yield from (Visit(expert, tokens[x], ranks[x], [(tokens[x], ...)]) for x in _without_repeats(tokens))
+        for first in range(start, start + count, step):
+            tokens, ranks = np.divmod(slots[first : min(first + step, start + count)], top_k)
+            yield from (Visit(expert, tokens[x], ranks[x], [(tokens[x], ...)]) for x in _without_repeats(tokens))
 
 
 def _at_once(used: Array, slots: Array, starts: Array, counts: Array, top_k: int) -> Visit:

@@ -14,6 +14,7 @@ from goldref.kernels.cpu.matmul import matmul
 from goldref.kernels.cpu.moe import moe
 from goldref.ops.draw import Draw
 from goldref.reference.quantised import dequantise
+from goldref.registry import load_op
 
 from .one_case import fails
 from .subjects.formats import rounded
@@ -46,6 +47,18 @@ def test_any_bytes_decode_as_gguf_does(kind):
     blocks = Draw("bytes", 0, "float32").random_bytes(2, 512, 3 * BLOCK_SIZES[kind].bytes)
     with np.errstate(all="ignore"):
         assert np.array_equal(decode(blocks, kind), dequantise(blocks, kind), equal_nan=True)
+
+
+@pytest.mark.parametrize("kind", TYPES)
+def test_generated_experts_share_their_weights_within_a_seed_only(kind):
+    def matrices(option, seed):
+        call = load_op("moe").case_named(f"x-{kind.lower()}+{option}").build("float32", seed)
+        weights = np.concatenate([dequantise(call[name], kind) for name in ("w_gate", "w_up", "w_down")])
+        assert weights.std() == pytest.approx(weights.shape[-1] ** -0.5, rel=0.25)
+        return [w.tobytes() for w in weights]
+
+    assert matrices("gelu", 0) == matrices("sigmoid", 0)
+    assert len(set(both := matrices("gelu", 0) + matrices("gelu", 1))) == len(both)
 
 
 def test_there_are_cases_for_every_type_that_gguf_decodes():

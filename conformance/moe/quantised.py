@@ -6,6 +6,7 @@ from dataclasses import replace
 from threading import Lock
 from typing import Any
 
+import numpy as np
 from cachetools import LRUCache, cached
 
 from goldref.conformance.blocks import TYPES, random_blocks, width
@@ -44,16 +45,27 @@ def with_blocks(types: Types, family: Family = f.normal, x_size: float = 1.0, w_
     return quantised_experts
 
 
-@cached(LRUCache(_STOCK_BYTES, lambda weights: sum(w.nbytes for w in weights.values())), lock=Lock())
+class _StockDraw(Draw):
+    def random_bytes(self, *shape: int) -> Array:
+        """Eight from each word. Goldens depend on the usual stream, which takes one."""
+        count = math.prod(shape)
+        return self._words(-(-count // 8)).astype("<u8", copy=False).view(np.uint8)[:count].reshape(shape)
+
+
+def _bytes_of(weights: dict[str, Array]) -> int:
+    return sum(w.nbytes for w in weights.values())
+
+
+@cached(LRUCache(_STOCK_BYTES, _bytes_of), lock=Lock())
 def _stock(types: Types, s: f.Sizes, seed: int) -> dict[str, Array]:
-    weights = _weights(Draw(f"moe {' '.join(types)} weights", seed, "float32"), types, s)
+    weights = _weights(_StockDraw(f"moe {' '.join(types)} weights", seed, "float32"), types, s)
     for w in weights.values():
         w.flags.writeable = False
     return weights
 
 
 def with_stock_blocks(types: Types, family: Family) -> Family:
-    """The same, but the weights depend only on their shape and the seed, so that many cases make and decode them once."""
+    """The same, with weights that depend only on their shape and the seed. Hundreds of cases then decode them once."""
 
     def quantised_experts(draw: Draw, s: f.Sizes) -> Call:
         call = family(draw, s._replace(I=1))

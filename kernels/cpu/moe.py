@@ -6,7 +6,7 @@ from collections.abc import Callable, Iterator, Sequence
 import numpy as np
 
 from goldref.kernels.cpu.blocks import decode
-from goldref.kernels.cpu.matmul import Array, accumulate, load
+from goldref.kernels.cpu.matmul import TILE, Array, accumulate, load, tiles
 from goldref.kernels.cpu.routing import route, sigmoid
 from goldref.kernels.cpu.scaled_experts import ScaledRows
 from goldref.kernels.shapes import moe_shape
@@ -79,13 +79,16 @@ def moe(
     )
     hidden, width, is_scaled = x.shape[1], w_up.shape[1], any(scales is not None for scales, *_ in scalings)
     shares = np.zeros((topk_ids.size, hidden), np.float32)
+    # Tokens come in tiles that the CPU's cache holds. Under scales they cannot, since they may share one.
+    step = topk_ids.size if is_scaled else max(_BATCH // (hidden + 2 * width or 1), TILE)
     for experts, slots in _batches(topk_ids.reshape(-1), hidden, width, 0 if is_scaled else _BATCH):
         layers = [
             (_rows(w, experts, kind, *scaling), b if b is None else b[experts])
             for (w, kind, b), scaling in zip(stacks, scalings, strict=True)
         ]
-        routed = _expert(x.take(slots // topk_ids.shape[1], axis=0).mT, layers, activate)
-        shares[slots] = (weights.take(slots)[:, None] * routed).mT
+        for some in (slots[:, tile] for tile in tiles(slots.shape[1], step)):
+            routed = _expert(x.take(some // topk_ids.shape[1], axis=0).mT, layers, activate)
+            shares[some] = (weights.take(some)[:, None] * routed).mT
     out = np.einsum("tkh->th", shares.reshape(*topk_ids.shape, hidden))
     if shared:
         weight = 1 if shared_router is None else sigmoid(accumulate(shared_router[None], x.T))

@@ -7,6 +7,15 @@ from goldref.kernels.shapes import scaled_matmul_shape
 
 #: How many partial sums are held at once.
 _PARTIAL_SUMS = 1 << 18
+_BYTES = np.arange(256, dtype=np.uint8)
+
+
+def _in_blocks(x: Array, length: int) -> Array:
+    """[K, n] as float32 [blocks, length, n]. Zeros fill the last block."""
+    padded = np.zeros((len(x) + -len(x) % length, x.shape[1]), np.float32)
+    # A byte is widened much faster by a table.
+    padded[: len(x)] = load(_BYTES.view(x.dtype)).take(x.view(np.uint8)) if x.itemsize == 1 else x
+    return padded.reshape(-1, length, x.shape[1])
 
 
 def scaled_matmul(
@@ -24,8 +33,7 @@ def scaled_matmul(
     rows, columns, depth = scaled_matmul_shape(a, b, a_scale, b_scale, block, bias)
     m, k, n = block
     blocks, k = len(b_scale), min(k, depth)
-    left = np.pad(load(a), ((0, 0), (0, blocks * k - depth))).reshape(rows, blocks, k).swapaxes(0, 1)
-    right = np.pad(load(b), ((0, blocks * k - depth), (0, 0))).reshape(blocks, k, columns)
+    left, right = _in_blocks(a.T, k).mT, _in_blocks(b, k)
     of_rows = load(a_scale).T[:, np.arange(rows) // m, None]
     of_columns = load(b_scale)[:, None, np.arange(columns) // n]
     total = np.zeros((rows, columns), np.float32)

@@ -47,6 +47,17 @@ def test_experts_at_once_draw_what_they_draw_one_at_a_time(monkeypatch, name):
     assert all_that_is_drawn(call) == (draws, pytest.approx(extremes))
 
 
+@pytest.mark.parametrize("name", ["normal-aligned", None])
+def test_an_experts_tokens_in_several_visits_draw_what_they_draw_in_one(monkeypatch, name):
+    call = built(name) if name else with_repeated_and_remote_experts("bfloat16")
+    monkeypatch.setattr(visits, "_MOST_EACH", 0)
+    draws, extremes = all_that_is_drawn(call)
+    monkeypatch.setattr(visits, "_MOST_AT_A_TIME", 3 * (call["x"].shape[1] + 2 * call["w_up"].shape[1]))
+    monkeypatch.setattr(visits, "_REUSE", 0)
+    assert len(list(visits.visits(np.zeros((7, 1)), (1, visits._MOST_AT_A_TIME // 3)))) == 3
+    assert all_that_is_drawn(call) == (draws, pytest.approx(extremes))
+
+
 @pytest.mark.parametrize("is_all_remote", [False, True])
 def test_a_slot_counts_each_time_that_it_names_an_expert(is_all_remote):
     call = with_repeated_and_remote_experts("float32")
