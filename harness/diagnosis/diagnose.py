@@ -140,7 +140,10 @@ class _Grouping:
         if first is not _OF_HISTORY:
             return False
         least = _surviving(least_failure, failure) or failure
-        return any(self._accept(_surviving(x, context, least), failure, least) for x in DIAGNOSERS)
+        if any(self._accept(_surviving(x, context, least), failure, least) for x in DIAGNOSERS):
+            return True
+        # On the whole failure, since the least one has lost all but one of those options.
+        return self._accept(_surviving(misused_options.ignored_together, context, failure), failure, failure)
 
     def _accept(self, cause: Cause | None, failure: Failure, least: Failure) -> bool:
         if not cause:

@@ -1,8 +1,8 @@
-"""Misuses that any op's options allow, a user's own too: one choice taken for another, and an epsilon out of place."""
+"""Misuses that any op's options allow, a user's own too: a mistaken choice, several ignored, a misplaced epsilon."""
 
 from collections.abc import Iterator
 
-from goldref.diagnosis.context import Cause, DiagnosisContext, Failure, is_marginal
+from goldref.diagnosis.context import Cause, DiagnosisContext, Failure, is_marginal, same_bits
 from goldref.diagnosis.meaning import by_experiment, is_telling
 from goldref.ops.call import Call, Outputs
 from goldref.ops.experiments import Experiment, Run
@@ -25,6 +25,26 @@ def mistaken_choice(context: DiagnosisContext, failure: Failure) -> Cause | None
                     yield Experiment("ignored-option", claim, call.with_(**{name: choice}), outputs)
 
     return by_experiment(context, failure, (others,)) if is_telling(failure) else None
+
+
+def ignored_together(context: DiagnosisContext, failure: Failure) -> Cause | None:
+    """Several options are ignored in one call, so that leaving out any one of them cures nothing."""
+
+    def without_them(call: Call, outputs: Outputs, run: Run) -> Iterator[Experiment]:
+        given = (name for name in context.subject.op.features if name in call.options)
+        names = [name for name in given if same_bits(context.run(context.if_valid(call.without(name))), outputs)]
+        for name in tuple(names) if len(names) > 1 else ():
+            # One that makes no difference to the right answer is not shown to be ignored.
+            if context.passes(call.without(*(x for x in names if x != name)), outputs):
+                names.remove(name)
+        if len(names) > 1:
+            claim = f"{', '.join(names[:-1])} and {names[-1]} are ignored"
+            proof = "the output is right if none of them were given"
+            yield Experiment("ignored-option", claim, call.without(*names), outputs, proof)
+
+    cause = by_experiment(context, failure, (without_them,)) if is_telling(failure) else None
+    # A rule leaves out a bound as low as T > 1, which is where a prefill path begins.
+    return cause and cause._replace(describes_cases=True)
 
 
 def misplaced_epsilon(context: DiagnosisContext, failure: Failure) -> Cause | None:

@@ -13,7 +13,9 @@ from goldref.declare import declare
 from goldref.diagnosis import time_limit
 from goldref.diagnosis.context import DiagnosisContext
 from goldref.judge.trial import examine_call
+from goldref.kernels.cpu.gdn_layer import fused
 from goldref.kernels.cpu.matmul import matmul
+from goldref.kernels.cpu.sdpa import sdpa
 
 from ..large.forcing import in_blocks
 from ..subjects.faults import crossed as crossed_faults
@@ -329,6 +331,36 @@ def test_scores_that_all_round_alike_are_no_ignored_scale():
     report = goldref.check("sdpa", kernel, dtype="bfloat16", cases="scores-below-minus-5e4-on-one-token")
     assert report.failures
     assert "ignored-option" not in {x.kind for x in report.diagnoses}
+
+
+def test_two_ignored_options_explain_the_cases_that_have_both():
+    def kernel(q, k, v, *, scale, causal=False, window=None, softcap=None):
+        return sdpa(q, k, v, scale=scale, causal=causal)
+
+    report = goldref.check("sdpa", kernel, cases=["normal", "window", "softcap", "window-softcap"])
+    assert {x.evidence: x.case_ids for x in report.diagnoses if x.kind == "ignored-option"} == {
+        ("window",): ("sdpa/window",),
+        ("softcap",): ("sdpa/softcap",),
+        ("window", "softcap"): ("sdpa/window-softcap",),
+    }
+
+
+def test_options_without_effect_are_not_blamed_for_an_output_that_is_wrong_without_them():
+    def kernel(q, k, v, *, scale, causal=False, window=None, softcap=None):
+        return sdpa(q, k, v, scale=scale, causal=causal) + 1
+
+    report = goldref.check("sdpa", kernel, cases="window-softcap")
+    assert [x.kind for x in report.diagnoses] == ["unknown"]
+
+
+def test_states_that_only_prefill_ignores_are_named_with_its_length():
+    def kernel(x, *weights, key_heads, eps, conv_state=None, recurrent_state=None):
+        states = {"conv_state": conv_state, "recurrent_state": recurrent_state} if x.shape[1] == 1 else {}
+        return fused(x, *weights, key_heads=key_heads, eps=eps, **states)
+
+    found = goldref.check("gdn_layer", kernel, cases=["normal", "x-states+*"]).diagnoses[0]
+    assert found.claim == "conv_state and recurrent_state are ignored"
+    assert "T >= 2" in found.text
 
 
 def test_weights_that_reach_the_wrong_experts_are_named():
